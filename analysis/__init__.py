@@ -1,0 +1,1 @@
+"""Reading curves, statistics, verdicts, plots and reports."""

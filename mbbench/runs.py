@@ -1,0 +1,213 @@
+"""The format of a run folder, `OUT/LABEL/TASK/seed-N/`. Training writes it, and analysis reads it, through here."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import IO, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import from_json
+
+from mbbench.errors import InputError
+
+FORMAT = 1
+"""The version of every file in a run folder. Raise it only together with a migration."""
+
+State = Literal["queued", "running", "interrupted", "finished", "failed", "diverged"]
+
+
+class _Document(BaseModel):
+    # Unknown fields are kept, so that rewriting a file loses nothing that a later release added.
+    model_config = ConfigDict(frozen=True, extra="allow", ser_json_inf_nan="constants")
+
+    format: int = FORMAT
+
+
+class RunRecord(_Document):
+    """`run.json`: what was run."""
+
+    label: str
+    """The variant's name as typed; the folder holds a safe form of it."""
+    algo: str
+    """A built-in name, or the user's `file.py:Class` or `module:Class`."""
+    revision: str
+    """The algorithm's revision number, or a hash of a user's source."""
+    task: str
+    seed: int
+    preset: str
+    config: dict[str, Any]
+    """Every setting of the algorithm, resolved."""
+    env: dict[str, Any]
+    """The task's settings: `time_limit`, `action_repeat` and `kwargs`."""
+    obs: str = "state"
+    departures: dict[str, Any] = {}
+    """The settings that differ from the preset, and their values."""
+    published_settings: bool = False
+    """Whether the preset holds the authors' settings for this very task."""
+    notes: list[str] = []
+    steps: int
+    eval_every: int
+    eval_episodes: int
+    segments: list[dict[str, Any]] = []
+    """Package versions, commit and hardware, with the step from which they held."""
+
+    def identity(self) -> dict[str, Any]:
+        """What runs must share to be seeds of one experiment."""
+        return {
+            "algorithm": self.algo,
+            "revision": self.revision,
+            "task": self.task,
+            "obs": self.obs,
+            **{f"env.{key}": value for key, value in self.env.items()},
+            **self.config,
+        }
+
+
+class Status(_Document):
+    """`status.json`: how far a run has come, as last written by the process that held its lock."""
+
+    state: State = "queued"
+    step: int = 0
+    latest_return: float | None = None
+    seconds_left: float | None = None
+    message: str = ""
+    """The cause of a failure, divergence or interruption."""
+    warnings: list[str] = []
+    host: str = ""
+    pid: int = 0
+
+
+class Submission(_Document):
+    """`job.json`: the SLURM job that a run was last handed to. Job ids get reused, so it goes by a unique name."""
+
+    name: str
+    index: int
+
+
+D = TypeVar("D", bound=_Document)
+
+
+@dataclass(frozen=True, order=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def under(cls, out: Path, record: RunRecord) -> "RunFolder":
+        return cls(out / safe_name(record.label) / safe_name(record.task) / f"seed-{record.seed}")
+
+    @property
+    def curve(self) -> Path:
+        """`env_step,return,wall_time,...`, a row per evaluation."""
+        return self.path / "curve.csv"
+
+    @property
+    def episodes(self) -> Path:
+        """`env_step,return,wall_time,...`, a row per training episode."""
+        return self.path / "episodes.csv"
+
+    @property
+    def metrics(self) -> Path:
+        """`env_step,wall_time,...`, means since the row before. A metric without a new value is left empty."""
+        return self.path / "metrics.csv"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.pt"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def record(self) -> RunRecord:
+        record = _read(self.path / "run.json", RunRecord)
+        if record is None:
+            raise InputError(f"{self.path} is not a run folder: it has no run.json")
+        return record
+
+    def status(self) -> Status | None:
+        """None where the file is absent, as in a folder of which only the curves were kept."""
+        return _read(self.path / "status.json", Status)
+
+    def submission(self) -> Submission | None:
+        return _read(self.path / "job.json", Submission)
+
+    def write(self, document: RunRecord | Status | Submission) -> None:
+        name = {RunRecord: "run.json", Status: "status.json", Submission: "job.json"}[type(document)]
+        self.path.mkdir(parents=True, exist_ok=True)
+        with replacing(self.path / name) as file:
+            file.write(document.model_dump_json(indent=2).encode() + b"\n")
+
+    def forget_submission(self) -> None:
+        (self.path / "job.json").unlink(missing_ok=True)
+
+
+def find_runs(root: Path) -> list[RunFolder]:
+    """Every run folder at or below `root`. Hidden folders hold archived runs and job files, and are passed over."""
+    found, seen = [], set()
+    for folder, children, files in os.walk(root, followlinks=True):
+        stat = Path(folder).stat()
+        repeated = (stat.st_dev, stat.st_ino) in seen
+        seen.add((stat.st_dev, stat.st_ino))
+        if "run.json" in files and not repeated:
+            found.append(RunFolder(Path(folder)))
+        children[:] = [] if repeated or "run.json" in files else [c for c in children if not c.startswith(".")]
+    return sorted(found, key=lambda run: _natural_order(run.path))
+
+
+def safe_name(name: str) -> str:
+    """`name` as one visible folder name, on any file system and in any shell."""
+    safe = re.sub(r"^[.-]|[^\w.=+,-]", "_", name) or "_"
+    if len(safe.encode()) <= 120:
+        return safe
+    return f"{safe.encode()[:110].decode(errors='ignore')}-{sha256(name.encode()).hexdigest()[:8]}"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` whole or not at all, whenever the process dies or the disk fills."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _read(path: Path, kind: type[D]) -> D | None:
+    try:
+        content = from_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise InputError(f"{path} was not written by mbbench: it has no format version")
+    if content["format"] > FORMAT:
+        raise InputError(f"{path} has format {content['format']}, and this mbbench reads up to {FORMAT}: upgrade it")
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+
+
+def _natural_order(path: Path) -> list[list[str | int]]:
+    return [[int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", part))] for part in path.parts]

@@ -1,0 +1,1 @@
+"""The training loop, executors and the command line."""
