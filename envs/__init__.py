@@ -1,1 +1,8 @@
-"""Tasks."""
+"""Tasks. Importing this package registers the corrected ones with Gymnasium, as `mbbench/NAME-v0`."""
+
+from mbbench.envs.catalogue import TASKS, get_task, register_with_gymnasium
+from mbbench.envs.task import Task
+
+__all__ = ["TASKS", "Task", "get_task"]
+
+register_with_gymnasium()

@@ -1,0 +1,103 @@
+"""What the training loop asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from mbbench.algos.config import Config, Preset
+from mbbench.algos.context import Context
+from mbbench.envs import Task
+from mbbench.envs.view import Array
+
+Metrics = dict[str, Tensor | float]
+
+
+class Transition(NamedTuple):
+    obs: Array
+    action: Array
+    """In [-1, 1], as the agent chose it."""
+    reward: float
+    next_obs: Array
+    """The true last observation where the episode ends, never the next episode's first."""
+    terminated: bool
+    """Nothing follows `next_obs`. Not set by a time limit."""
+    truncated: bool
+    """The time limit cut the episode off."""
+    first: bool
+    """`obs` starts an episode."""
+
+
+class Forecast(NamedTuple):
+    seconds: float
+    """Spent in `update` over the whole run."""
+    memory: int
+    """Bytes of state at the run's end."""
+
+
+class Checkpointed:
+    """Saves and restores the attributes named in `checkpointed`: tensors, plain data, or things with a state dict."""
+
+    checkpointed: ClassVar[tuple[str, ...]] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) for name in self.checkpointed}
+        return {name: part.state_dict() if hasattr(part, "state_dict") else part for name, part in parts.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name in self.checkpointed:
+            part = getattr(self, name)
+            if hasattr(part, "load_state_dict"):
+                part.load_state_dict(state[name])
+            elif isinstance(part, Tensor):
+                with torch.no_grad():
+                    part.copy_(state[name])  # in place: optimisers and captured graphs hold its address
+            else:
+                setattr(self, name, state[name])
+
+
+class Agent(Checkpointed, ABC):
+    """For every decision the loop calls `act`, steps the task, and then calls `observe` and `update`."""
+
+    config_type: ClassVar[type[Config]] = Config
+    revision: ClassVar[int] = 1
+    """Raised whenever the same settings and seed would give another curve."""
+    default_task: ClassVar[str] = "InvertedPendulum"
+    paper_suite: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, config: Config, context: Context) -> None:
+        self.config, self.context = config, context
+
+    @classmethod
+    def preset(cls, name: str, task: Task) -> Preset:
+        """The settings that preset `name`, "paper" or "quick", gives on `task`."""
+        return Preset()
+
+    @abstractmethod
+    def act(self, obs: Array, state: Any, explore: bool) -> tuple[Array, Any]:
+        """An action in [-1, 1], and the recurrent state for the next call. `state` is None at an episode's start.
+
+        Evaluation passes `explore=False` and a state of its own, so this must not change the agent.
+        """
+
+    @abstractmethod
+    def observe(self, transition: Transition) -> None:
+        """Take in one step of real experience."""
+
+    @abstractmethod
+    def update(self) -> Metrics:
+        """Learn as much as is due after one decision. The scalars returned are averaged into `metrics.csv`."""
+
+    def weights(self) -> dict[str, Any]:
+        """What a finished run keeps for good: the networks, without optimisers or replay."""
+        return {name: part.state_dict() for name, part in vars(self).items() if isinstance(part, nn.Module)}
+
+    def diagnose(self, metrics: Mapping[str, float]) -> list[str]:
+        """Warnings about a row of `metrics.csv` that is finite but unhealthy."""
+        return []
+
+    def forecast(self, decisions: int) -> Forecast | None:
+        """The cost of a run, from a short measurement on a throwaway agent that has observed some random steps."""
+        return None

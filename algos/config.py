@@ -1,0 +1,53 @@
+"""Settings: declared once, typed, explained and frozen."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+PRESETS = ("paper", "quick")
+
+
+def parse_count(text: str) -> int:
+    """A whole number as people write step counts: `5000`, `5_000`, `125k`, `1.5M` or `1e6`."""
+    match = re.fullmatch(r"(\d[\d_]*(?:\.\d+)?(?:e\+?\d{1,2})?)([km]?)", text.strip().lower())
+    if match:
+        count = Decimal(match[1].replace("_", "")) * {"": 1, "k": 1_000, "m": 1_000_000}[match[2]]
+        if count == int(count):
+            return int(count)
+    raise ValueError("expected a whole number such as 5000, 125k or 1e6")
+
+
+class Config(BaseModel):
+    """The base of every algorithm's settings. Each field is open to `--set`; the string below it is its help."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, protected_namespaces=()
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if kind in (int, float) and isinstance(value, bool):
+            raise ValueError("expected a number")
+        return parse_count(value) if kind is int and isinstance(value, str) else value
+
+
+@dataclass(frozen=True)
+class Preset:
+    """How an algorithm runs on one task, unless the user says otherwise."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that differ from the config's defaults."""
+    steps: int = 100_000
+    eval_every: int = 1000
+    eval_episodes: int = 1
+    action_repeat: int = 1
+    published: bool = False
+    """Whether these are the authors' settings for this very task."""
+    notes: tuple[str, ...] = ()
+    """What the user should know before the run starts."""

@@ -1,0 +1,78 @@
+"""What a run lends to its agent: the task, a device, a random generator and a stopwatch."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+import torch
+from gymnasium.spaces import Box
+
+from mbbench.envs import Task
+
+
+class Turn:
+    """A run's share of its process. This one has the process to itself; runs that share a GPU take turns."""
+
+    def away(self) -> AbstractContextManager[None]:
+        """Lets other runs go on while this one only feeds the device or waits for it."""
+        return nullcontext()
+
+    def settle(self) -> None:
+        """Returns once no other run is using the device."""
+
+
+@dataclass
+class Context:
+    task: Task
+    observation_space: Box
+    action_space: Box
+    device: torch.device
+    seed: int
+    compile: bool = True
+    """Whether losses are compiled before they are captured on a GPU."""
+    turn: Turn = field(default_factory=Turn)
+
+    def __post_init__(self) -> None:
+        self.rng = torch.Generator("cpu" if self.device.type == "meta" else self.device).manual_seed(self.seed)
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._inner_seconds = 0.0
+
+    @property
+    def obs_dim(self) -> int:
+        return self.observation_space.shape[0]
+
+    @property
+    def action_dim(self) -> int:
+        return self.action_space.shape[0]
+
+    def randn(self, *shape: int) -> torch.Tensor:
+        return torch.randn(shape, generator=self.rng, device=self.device)
+
+    def wait(self) -> None:
+        """Waits for the device. Call it before reading back the result of long work, so that other runs can go on."""
+        if self.device.type == "cuda" and not (stream := torch.cuda.current_stream(self.device)).query():
+            with self.turn.away():
+                stream.synchronize()
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        """Adds the block's time, less that of timed blocks within it, to the metric `time_<name>`."""
+        outer, self._inner_seconds, start = self._inner_seconds, 0.0, time.perf_counter()
+        yield
+        self.wait()
+        elapsed = time.perf_counter() - start
+        self.seconds[name] += elapsed - self._inner_seconds
+        self._inner_seconds = outer + elapsed
+
+    def seconds_per_call(self, work: Callable[[], object], budget: float = 0.3) -> float:
+        """Measures `work`, leaving out a first call that may compile it."""
+        work()
+        self.wait()
+        calls, start = 0, time.perf_counter()
+        while not calls or time.perf_counter() - start < budget:
+            work()
+            self.wait()
+            calls += 1
+        return (time.perf_counter() - start) / calls

@@ -1,0 +1,212 @@
+"""Model-Based Policy Optimization (Janner et al., 2019), as in the authors' code: SAC on short model rollouts."""
+
+from typing import Any, ClassVar, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from mbbench.algos.agent import Forecast, Metrics, Transition
+from mbbench.algos.config import Config, Preset
+from mbbench.algos.context import Context
+from mbbench.algos.dynamics import HOLDOUT_SHARE, MAX_HOLDOUT, Ensemble, EnsembleTrainer
+from mbbench.algos.networks import in_blocks
+from mbbench.algos.replay import Batch, Replay, to_rows
+from mbbench.algos.sac import QUICK, SAC, SACConfig
+from mbbench.algos.termination import LearnedTermination
+from mbbench.envs import Task
+
+
+class MBPOConfig(SACConfig):
+    updates_per_step: PositiveInt = 20
+    """Gradient updates after each decision."""
+    random_steps: int = Field(5000, ge=10)
+    """Uniformly random decisions before the first model fit."""
+    min_transitions: NonNegativeInt = 1000
+    """Real transitions needed before SAC's updates start."""
+    store_at_episode_end: bool = True
+    """Whether real transitions reach the buffer only when their episode ends."""
+    real_ratio: float = Field(0.05, ge=0, le=1)
+    """The share of real transitions in each batch. At 1 there is no model."""
+    epoch_length: PositiveInt = 1000
+    """Decisions in an epoch, the unit of `rollout_schedule` and `retain_epochs`."""
+    refit_every: PositiveInt = 250
+    """Decisions between model fits."""
+    rollouts: PositiveInt = 100_000
+    """Model rollouts started after each fit."""
+    rollout_schedule: tuple[NonNegativeInt, PositiveInt, PositiveInt, PositiveInt] = (20, 150, 1, 1)
+    """[e0, e1, k0, k1]: the rollout length rises from k0 at epoch e0 to k1 at epoch e1."""
+    retain_epochs: PositiveInt = 1
+    """How many epochs of full-length rollouts the model buffer holds."""
+    members: PositiveInt = 7
+    """Networks in the ensemble."""
+    elites: PositiveInt = 5
+    """The members with the lowest holdout error, which make the rollouts."""
+    model_width: PositiveInt = 200
+    """Units in each hidden layer of the model."""
+    model_depth: PositiveInt = 4
+    """Hidden layers of the model."""
+    model_lr: PositiveFloat = 1e-3
+    """Adam's learning rate for the model."""
+    model_batch_size: PositiveInt = 256
+    """Transitions for each member in a step of the fit."""
+    model_weight_decay: tuple[NonNegativeFloat, ...] = (2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4)
+    """The L2 penalty of each layer, from the first to the head."""
+    model_max_passes: NonNegativeInt = 0
+    """A limit on the passes over the data in one fit; 0 is none."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        e0, e1, k0, k1 = self.rollout_schedule
+        if e0 >= e1 or k0 > k1:
+            raise ValueError("rollout_schedule is [e0, e1, k0, k1], and needs e0 < e1 and k0 <= k1")
+        if self.elites > self.members:
+            raise ValueError(f"elites ({self.elites}) cannot exceed members ({self.members})")
+        if len(self.model_weight_decay) != self.model_depth + 1:
+            raise ValueError(f"model_weight_decay needs model_depth + 1 = {self.model_depth + 1} values")
+        if self.buffer_size < self.min_transitions:
+            raise ValueError(f"buffer_size must be at least min_transitions ({self.min_transitions})")
+        if not self.model_buffer_size(k0):
+            raise ValueError("rollouts * epoch_length / refit_every is below 1, which leaves the model buffer no room")
+        return self
+
+    def rollout_length(self, epoch: int) -> int:
+        e0, e1, k0, k1 = self.rollout_schedule
+        return k0 + (k1 - k0) * min(max(epoch - e0, 0), e1 - e0) // (e1 - e0)
+
+    def model_buffer_size(self, rollout_length: int) -> int:
+        return self.retain_epochs * (rollout_length * self.rollouts * self.epoch_length // self.refit_every)
+
+
+_PENDULUM = {"epoch_length": 250, "random_steps": 500, "rollout_schedule": (1, 15, 1, 1)}
+_HUMANOID = {"refit_every": 1000, "retain_epochs": 5, "model_width": 400}
+
+# Task: (steps, settings), from examples/config/ in jannerm/mbpo at ac694ff.
+_PUBLISHED: dict[str, tuple[int, dict[str, Any]]] = {
+    "InvertedPendulum": (5_000, {"target_entropy": -0.05, "updates_per_step": 10, **_PENDULUM}),
+    "InvertedDoublePendulum": (20_000, {"target_entropy": -0.5, **_PENDULUM}),
+    "Hopper": (125_000, {"target_entropy": -1, "rollout_schedule": (20, 150, 1, 15)}),
+    "Walker2d": (300_000, {"target_entropy": -3}),
+    "HalfCheetah": (400_000, {"target_entropy": -3, "updates_per_step": 40}),
+    "AntTruncatedObs": (300_000, {"target_entropy": -4, "rollout_schedule": (20, 100, 1, 25)}),
+    "HumanoidTruncatedObs": (300_000, {"target_entropy": -2, "rollout_schedule": (20, 300, 1, 25), **_HUMANOID}),
+}
+_QUICK_MODEL = {"members": 5, "elites": 3, "model_width": 64, "model_lr": 3e-3, "model_max_passes": 25}
+
+_TYPICAL_PASSES = 10  # for forecasts; a fit takes at least 7
+
+
+class MBPO(SAC):
+    config: MBPOConfig
+    config_type = MBPOConfig
+    paper_suite = ("Hopper", "Walker2d", "HalfCheetah", "AntTruncatedObs", "HumanoidTruncatedObs")
+    checkpointed: ClassVar[tuple[str, ...]] = (
+        *SAC.checkpointed,
+        *("model", "trainer", "model_replay", "learned_termination", "episode", "clock"),
+    )
+
+    @classmethod
+    def preset(cls, name: str, task: Task) -> Preset:
+        notes, namesake = [], task.name
+        if task.name in ("Ant", "Humanoid"):
+            namesake = f"{task.name}TruncatedObs"
+            notes.append(f"MBPO's paper used {namesake}, not {task.name}; the paper preset borrows its settings")
+        if task.terminated is None:
+            notes.append("no termination rule is known for this task, so MBPO learns one from real transitions")
+        steps, settings = _PUBLISHED.get(namesake, (100_000, {}))
+        if name == "quick":
+            entropy = {"target_entropy": settings.get("target_entropy", "auto")}
+            settings = {**QUICK, **_PENDULUM, **_QUICK_MODEL, **entropy, "rollouts": 20_000}
+            return Preset(settings, steps=5000, eval_every=250, notes=tuple(notes))
+        epoch = settings.get("epoch_length", 1000)
+        return Preset(settings, steps, eval_every=epoch, published=task.name in _PUBLISHED, notes=tuple(notes))
+
+    def __init__(self, config: MBPOConfig, context: Context) -> None:
+        super().__init__(config, context)
+        hidden = [config.model_width] * config.model_depth
+        self.model = Ensemble(context.obs_dim, context.action_dim, hidden, config.members, config.elites, context.rng)
+        self.model.to(context.device)
+        self.trainer = EnsembleTrainer(
+            self.model, self.replay, context, config.model_lr, config.model_batch_size, config.model_weight_decay
+        )
+        self.uses_model = config.real_ratio < 1
+        largest = config.model_buffer_size(config.rollout_schedule[-1])
+        self.model_replay = Replay(largest if self.uses_model else 1, context)
+        self.terminated = context.task.terminated or LearnedTermination(context)
+        self.learned_termination = self.terminated if isinstance(self.terminated, LearnedTermination) else None
+        self.episode: list[Tensor] = []  # rows on their way to the real buffer
+        self.clock = 0  # decisions since the random ones
+
+    def store(self, transition: Transition) -> None:
+        # Rows left over from an episode that was abandoned are flushed with the next one.
+        self.episode.append(to_rows([transition]))
+        if transition.terminated or transition.truncated or not self.config.store_at_episode_end:
+            self.replay.add(torch.cat(self.episode))
+            self.episode.clear()
+
+    def update(self) -> Metrics:
+        config, metrics = self.config, {}
+        if len(self.replay) < config.random_steps:
+            return {}
+        if self.clock > 0 and len(self.replay) >= config.min_transitions:
+            metrics |= self.learn()
+        if self.uses_model and self.clock % config.refit_every == 0:
+            with self.context.timed("model_fit"):
+                metrics |= self.fit_model()
+            with self.context.timed("rollouts"):
+                metrics |= self.roll_out(config.rollout_length(self.clock // config.epoch_length))
+        self.clock += 1
+        return metrics
+
+    def fit_model(self) -> Metrics:
+        fit = self.trainer.fit(self.config.model_max_passes)
+        if self.learned_termination:
+            self.learned_termination.fit(Batch.from_rows(self.replay.rows, self.context.obs_dim))
+        return {"model_holdout_mse": fit.holdout_errors[self.model.elites].mean(), "model_passes": fit.passes}
+
+    @torch.no_grad()
+    def roll_out(self, length: int) -> Metrics:
+        """Branches rollouts from real states into the model buffer. Reaching `length` is not a termination."""
+        context, added = self.context, 0
+        self.model_replay.resize(self.config.model_buffer_size(length))
+        obs = Batch.from_rows(self.replay.sample(self.config.rollouts), context.obs_dim).obs
+        for _ in range(length):
+            action = torch.cat([self.actor.action(o, context.randn(len(o), context.action_dim)) for o in in_blocks(obs)])
+            reward, next_obs = self.model.step(obs, action, context.rng)
+            terminated = self.terminated(next_obs)
+            self.model_replay.add(Batch(obs, action, reward, next_obs, terminated.float()).rows())
+            added += len(obs)
+            context.wait()
+            obs = next_obs[~terminated]
+            if not len(obs):
+                break
+        return {"rollout_length": length, "rollout_length_reached": added / self.config.rollouts}
+
+    def sample(self, updates: int) -> Tensor:
+        if not self.uses_model:
+            return super().sample(updates)
+        real = int(self.config.batch_size * self.config.real_ratio)
+        imagined = self.model_replay.sample(updates, self.config.batch_size - real)
+        return torch.cat([self.replay.sample(updates, real), imagined], dim=1)
+
+    def weights(self) -> dict[str, Any]:
+        rule = self.learned_termination
+        return super().weights() | ({"learned_termination": rule.state_dict()} if rule else {})
+
+    def forecast(self, decisions: int) -> Forecast:
+        config, measure = self.config, self.context.seconds_per_call
+        if not self.uses_model:
+            return super().forecast(decisions)
+        order = torch.arange(4 * config.model_batch_size, device=self.context.device) % len(self.replay)
+        per_example = measure(lambda: self.trainer.train_pass(order.expand(config.members, -1))) / len(order)
+        per_rollout_step = measure(lambda: self.roll_out(1))
+        passes = min(_TYPICAL_PASSES, config.model_max_passes or _TYPICAL_PASSES)
+        seconds, length = 0.0, 0
+        for clock in range(0, decisions - config.random_steps, config.refit_every):
+            data = min(config.random_steps + clock, config.buffer_size)
+            holdout = min(HOLDOUT_SHARE * data, MAX_HOLDOUT)  # costs a forward pass, a third of a training step
+            length = config.rollout_length(clock // config.epoch_length)
+            seconds += passes * (data - holdout * 2 / 3) * per_example + length * per_rollout_step
+        memory = config.model_buffer_size(length) * self.model_replay.row_bytes + 4 * self.trainer.optimiser.flat.nbytes
+        sac = super().forecast(decisions)
+        return Forecast(sac.seconds + seconds, sac.memory + memory)

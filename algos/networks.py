@@ -1,0 +1,96 @@
+"""Layers that hold a whole ensemble in one tensor, and the policy that SAC and its descendants share."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Init = Callable[[Tensor, torch.Generator], None]
+
+
+def glorot_uniform(weight: Tensor, rng: torch.Generator) -> None:
+    bound = math.sqrt(6 / (weight.shape[-2] + weight.shape[-1]))
+    weight.uniform_(-bound, bound, generator=rng)
+
+
+def truncated_normal(weight: Tensor, rng: torch.Generator) -> None:
+    std = 1 / (2 * math.sqrt(weight.shape[-2]))
+    nn.init.trunc_normal_(weight, std=std, a=-2 * std, b=2 * std, generator=rng)
+
+
+class Linear(nn.Module):
+    """One affine map, or one for each of `members`. The weight is laid out as ([members,] inputs, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int, members: int | None, init: Init, rng: torch.Generator) -> None:
+        super().__init__()
+        stack = () if members is None else (members,)
+        weight = torch.empty(*stack, inputs, outputs, device=rng.device)
+        init(weight, rng)
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(weight.new_zeros(*stack, 1, outputs))
+
+    def forward(self, x: Tensor, member: int | None = None, frozen: bool = False) -> Tensor:
+        weight, bias = (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
+        if member is not None:
+            weight, bias = weight[member], bias[member]
+        if weight.shape[-1] == 1:
+            return (x * weight.mT).sum(-1, keepdim=True) + bias  # BLAS is several times slower on one column
+        if weight.dim() == 2:
+            return x.mm(weight).add_(bias)
+        return x.expand(len(weight), -1, -1).bmm(weight).add_(bias)
+
+
+class MLP(nn.Module):
+    """Maps (batch, inputs) to (batch, outputs). An ensemble gives (members, batch, outputs), and takes either."""
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        rng: torch.Generator,
+        members: int | None = None,
+        activation: Callable[[Tensor], Tensor] = torch.relu_,
+        init: Init = glorot_uniform,
+    ) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(Linear(m, n, members, init, rng) for m, n in pairwise(sizes))
+        self.activation = activation
+
+    def forward(self, x: Tensor, member: int | None = None, frozen: bool = False) -> Tensor:
+        """`member` evaluates that one alone. `frozen` lets gradients through to `x`, but computes none for weights."""
+        *hidden, head = self.layers
+        for layer in hidden:
+            x = self.activation(layer(x, member, frozen))
+        return head(x, member, frozen)
+
+
+class Actor(nn.Module):
+    """A diagonal Gaussian squashed into [-1, 1] by tanh. Callers bring the noise, so that it has no side effects."""
+
+    def __init__(self, obs_dim: int, action_dim: int, hidden: Sequence[int], rng: torch.Generator) -> None:
+        super().__init__()
+        self.net = MLP([obs_dim, *hidden, 2 * action_dim], rng)
+
+    def forward(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """A reparameterised action and its log-density."""
+        mean, log_std = self._distribution(obs)
+        u = mean + log_std.exp() * noise
+        gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+        log_slope = 2 * (math.log(2) - u - F.softplus(-2 * u))  # log(1 - tanh(u)^2), without the cancellation
+        return u.tanh(), (gaussian - log_slope).sum(-1)
+
+    def action(self, obs: Tensor, noise: Tensor | None) -> Tensor:
+        """A sampled action, or without noise the deterministic one."""
+        mean, log_std = self._distribution(obs)
+        return (mean if noise is None else mean + log_std.exp() * noise).tanh()
+
+    def _distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.net(obs).chunk(2, dim=-1)
+        return mean, log_std.clamp(-20, 2)
+
+
+def in_blocks(rows: Tensor) -> Iterator[Tensor]:
+    """Splits a large batch so that a CPU keeps the activations in cache, and a GPU keeps them in bounds."""
+    yield from rows.split(1024 if rows.device.type == "cpu" else 131_072)

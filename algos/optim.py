@@ -1,0 +1,75 @@
+"""Adam on one flat tensor: a step costs a few kernels, however many layers there are."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from mbbench.algos.agent import Checkpointed
+
+_ALIGNMENT = 16  # elements; matrix kernels are slower on addresses that are not aligned
+_CUDA_PIECES = 32  # the fused kernel gives each piece few thread blocks, and takes 36 pieces in one launch
+
+
+def _padding(tensor: Tensor) -> Tensor:
+    return tensor.new_zeros(-tensor.numel() % _ALIGNMENT)
+
+
+def flatten(parameters: Iterable[Tensor]) -> Tensor:
+    """Moves the parameters into one tensor, of which they become views."""
+    parameters = list(parameters)
+    flat = torch.cat([piece for p in parameters for piece in (p.detach().flatten(), _padding(p))])
+    start = 0
+    for parameter in parameters:
+        parameter.data = flat[start : start + parameter.numel()].view_as(parameter)
+        start += parameter.numel() + len(_padding(parameter))
+    return flat
+
+
+class Adam(Checkpointed):
+    """`torch.optim.Adam` with its default betas. `decay` adds the gradient of ½·λ·‖w‖² for the parameters it names."""
+
+    checkpointed = ("steps", "first_moment", "second_moment")
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, decay: Mapping[Tensor, float] | None = None) -> None:
+        self.parameters, self.lr = list(parameters), lr
+        self.flat = flatten(self.parameters)
+        self.gradient, self.first_moment, self.second_moment = (torch.zeros_like(self.flat) for _ in range(3))
+        self.steps = self.flat.new_zeros(())
+        self._paddings = [_padding(p) for p in self.parameters]
+        self._decay = flatten(torch.full_like(p, decay.get(p, 0.0)) for p in self.parameters) if decay else None
+        size = len(self.flat)
+        if self.flat.is_cuda:
+            size = _ALIGNMENT * -(-size // (_ALIGNMENT * _CUDA_PIECES))
+        self._pieces = [list(t.split(size)) for t in (self.flat, self.gradient, self.first_moment, self.second_moment)]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that a step changes."""
+        return [self.flat, self.first_moment, self.second_moment, self.steps]
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        padded = zip(gradients, self._paddings, strict=True)
+        torch.cat([piece for g, pad in padded for piece in (g.flatten(), pad) if len(piece)], out=self.gradient)
+        if self._decay is not None:
+            self.gradient.addcmul_(self._decay, self.flat)
+        self.steps += 1
+        weights, gradient, first, second = self._pieces
+        # The kernel behind `torch.optim.Adam(fused=True)`, called directly so that the pieces can share one counter.
+        torch._fused_adam_(
+            *(weights, gradient, first, second, [], [self.steps] * len(weights)),
+            lr=self.lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+def minimise(loss: Tensor, *optimisers: Adam) -> None:
+    """One step of each optimiser, with every gradient taken before any weight moves."""
+    gradients = iter(torch.autograd.grad(loss, [p for optimiser in optimisers for p in optimiser.parameters]))
+    for optimiser in optimisers:
+        optimiser.step([next(gradients) for _ in optimiser.parameters])

@@ -1,0 +1,85 @@
+"""Transitions in one preallocated tensor, a row each, so that a batch is a single gather at any size."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbbench.algos.agent import Transition
+from mbbench.algos.context import Context
+
+
+class Batch(NamedTuple):
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+
+    @classmethod
+    def from_rows(cls, rows: Tensor, obs_dim: int) -> "Batch":
+        """Views of the columns."""
+        action_dim = rows.shape[-1] - 2 * obs_dim - 2
+        obs, action, reward, next_obs, terminated = rows.split([obs_dim, action_dim, 1, obs_dim, 1], dim=-1)
+        return cls(obs, action, reward.squeeze(-1), next_obs, terminated.squeeze(-1))
+
+    def rows(self) -> Tensor:
+        return torch.column_stack([self.obs, self.action, self.reward, self.next_obs, self.terminated])
+
+
+def to_rows(transitions: Sequence[Transition]) -> Tensor:
+    rows = [np.concatenate([t.obs, t.action, [t.reward], t.next_obs, [t.terminated]]) for t in transitions]
+    return torch.from_numpy(np.array(rows, dtype=np.float32))
+
+
+class Replay:
+    """A ring buffer whose capacity can grow up to `max_capacity` without moving. On a CPU, unused rows cost nothing."""
+
+    def __init__(self, max_capacity: int, context: Context) -> None:
+        self.context = context
+        self.storage = torch.empty(max_capacity, 2 * context.obs_dim + context.action_dim + 2, device=context.device)
+        self.capacity, self._size, self._position = max_capacity, 0, 0
+        self._device_size = torch.zeros((), dtype=torch.int64, device=context.device)  # for captured sampling
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def rows(self) -> Tensor:
+        return self.storage[: self._size]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.storage.shape[1] * self.storage.element_size()
+
+    def add(self, rows: Tensor) -> None:
+        rows = rows[-self.capacity :]
+        before_wrap = min(len(rows), self.capacity - self._position)
+        self.storage[self._position : self._position + before_wrap] = rows[:before_wrap]
+        if before_wrap < len(rows):
+            self.storage[: len(rows) - before_wrap] = rows[before_wrap:]
+        self._position = (self._position + len(rows)) % self.capacity
+        self._size = min(self._size + len(rows), self.capacity)
+        self._device_size.fill_(self._size)
+
+    def resize(self, capacity: int) -> None:
+        """Keeps every row where it is, and goes on writing after the last."""
+        if not self._size <= capacity <= len(self.storage):
+            raise ValueError(f"a capacity of {capacity} is outside [{self._size}, {len(self.storage)}]")
+        if capacity != self.capacity:
+            self.capacity, self._position = capacity, self._size % capacity
+
+    def sample(self, *shape: int) -> Tensor:
+        """Rows drawn uniformly with replacement, as (*shape, row)."""
+        draws = torch.randint(2**62, shape, generator=self.context.rng, device=self.context.device)
+        return self.storage.index_select(0, draws.flatten() % self._device_size).view(*shape, self.storage.shape[1])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows, "capacity": self.capacity, "position": self._position}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.capacity, self._size, self._position = state["capacity"], 0, 0
+        self.add(state["rows"])
+        self._position = state["position"]

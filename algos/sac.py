@@ -1,0 +1,193 @@
+"""Soft Actor-Critic with a learned temperature (Haarnoja et al., 2018), as in the authors' softlearning code."""
+
+import copy
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from mbbench.algos.agent import Agent, Forecast, Metrics, Transition
+from mbbench.algos.capture import Captured, fusable
+from mbbench.algos.config import Config, Preset
+from mbbench.algos.context import Context
+from mbbench.algos.networks import MLP, Actor
+from mbbench.algos.optim import Adam, flatten, minimise
+from mbbench.algos.replay import Batch, Replay, to_rows
+from mbbench.envs import Task
+from mbbench.envs.view import Array
+
+
+class SACConfig(Config):
+    width: PositiveInt = 256
+    """Units in each hidden layer of the actor and the critics."""
+    depth: PositiveInt = 2
+    """Hidden layers of the actor and the critics."""
+    lr: PositiveFloat = 3e-4
+    """Adam's learning rate for the actor, the critics and the temperature."""
+    batch_size: PositiveInt = 256
+    """Transitions in an update."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """The discount."""
+    tau: float = Field(0.005, gt=0, le=1)
+    """How far the target critics move towards the critics after each update."""
+    target_entropy: float | Literal["auto"] = "auto"
+    """The entropy that the temperature aims at, for actions in [-1, 1]; "auto" is minus the number of actions."""
+    initial_alpha: PositiveFloat = 1.0
+    """The temperature at the start."""
+    updates_per_step: PositiveInt = 1
+    """Gradient updates after each decision."""
+    random_steps: NonNegativeInt = 10_000
+    """Uniformly random decisions before learning starts."""
+    buffer_size: PositiveInt = 1_000_000
+    """Real transitions kept."""
+
+    @model_validator(mode="after")
+    def _warm_up_fits(self) -> Self:
+        if self.buffer_size < self.random_steps:
+            raise ValueError(f"buffer_size ({self.buffer_size}) must be at least random_steps ({self.random_steps})")
+        return self
+
+
+QUICK = {"width": 64, "batch_size": 128, "lr": 1e-3, "tau": 0.02, "updates_per_step": 4, "random_steps": 500}
+
+# Task: (steps, steps between evaluations). The paper's five, then the small ones that nnabla-rl published.
+_PROTOCOL = {
+    "Hopper": (1_000_000, 5000),
+    "Walker2d": (3_000_000, 5000),
+    "HalfCheetah": (3_000_000, 5000),
+    "Ant": (3_000_000, 5000),
+    "Humanoid": (3_000_000, 5000),
+    "InvertedPendulum": (30_000, 1000),
+    "InvertedDoublePendulum": (30_000, 1000),
+    "Reacher": (30_000, 1000),
+}
+
+
+class SAC(Agent):
+    config: SACConfig
+    config_type: ClassVar[type[Config]] = SACConfig
+    paper_suite: ClassVar[tuple[str, ...]] = ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
+    checkpointed: ClassVar[tuple[str, ...]] = (
+        *("actor", "critics", "target_critics", "log_alpha"),
+        *("critic_optimiser", "policy_optimiser", "replay", "largest_reward"),
+    )
+
+    @classmethod
+    def preset(cls, name: str, task: Task) -> Preset:
+        if name == "quick":
+            return Preset(QUICK, steps=10_000, eval_every=500)
+        steps, eval_every = _PROTOCOL.get(task.name, (1_000_000, 5000))
+        return Preset(steps=steps, eval_every=eval_every, eval_episodes=10, published=task.name in _PROTOCOL)
+
+    def __init__(self, config: SACConfig, context: Context) -> None:
+        super().__init__(config, context)
+        obs_dim, action_dim, device = context.obs_dim, context.action_dim, context.device
+        hidden = [config.width] * config.depth
+        self.actor = Actor(obs_dim, action_dim, hidden, context.rng).to(device)
+        self.critics = MLP([obs_dim + action_dim, *hidden, 1], context.rng, members=2).to(device)
+        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.log_alpha = torch.tensor(math.log(config.initial_alpha), device=device, requires_grad=True)
+        self.target_entropy = -action_dim if config.target_entropy == "auto" else config.target_entropy
+
+        self.critic_optimiser = Adam(self.critics.parameters(), config.lr)
+        self.policy_optimiser = Adam([*self.actor.parameters(), self.log_alpha], config.lr)
+        self._target_weights = flatten(self.target_critics.parameters())
+        self.replay = Replay(config.buffer_size, context)
+        self.largest_reward = 0.0
+
+        self._obs = torch.zeros(1, obs_dim, device=device)
+        self._policies = {explore: Captured(partial(self._policy, explore), context) for explore in (True, False)}
+        learned = [*self.critic_optimiser.tensors, *self.policy_optimiser.tensors, self._target_weights]
+        self._captured_updates = Captured(self._updates, context, changes=learned)
+
+    def act(self, obs: Array, state: Any, explore: bool) -> tuple[Array, None]:
+        if explore and len(self.replay) < self.config.random_steps:
+            action = self._obs.new_empty(self.context.action_dim).uniform_(-1, 1, generator=self.context.rng)
+        else:
+            self._obs.copy_(torch.from_numpy(obs))
+            action = self._policies[explore]()
+        return action.cpu().numpy(), None
+
+    @torch.no_grad()
+    def _policy(self, explore: bool) -> Tensor:
+        return self.actor.action(self._obs, self.context.randn(1, self.context.action_dim) if explore else None)[0]
+
+    def observe(self, transition: Transition) -> None:
+        self.largest_reward = max(self.largest_reward, abs(transition.reward))
+        self.store(transition)
+
+    def store(self, transition: Transition) -> None:
+        self.replay.add(to_rows([transition]))
+
+    def update(self) -> Metrics:
+        return self.learn() if len(self.replay) >= self.config.random_steps else {}
+
+    def learn(self) -> Metrics:
+        """One decision's gradient updates. The metrics are those of the last."""
+        names = ("critic_loss", "actor_loss", "q", "entropy", "alpha")
+        return dict(zip(names, self._captured_updates().unbind(), strict=True))
+
+    def sample(self, updates: int) -> Tensor:
+        """A batch of rows for each update."""
+        return self.replay.sample(updates, self.config.batch_size)
+
+    def _updates(self) -> Tensor:
+        updates = self.config.updates_per_step
+        batches = self.sample(updates)
+        noises = self.context.randn(updates, 2, self.config.batch_size, self.context.action_dim)
+        for rows, noise in zip(batches, noises, strict=True):
+            loss, diagnostics = self._loss(rows, noise)
+            minimise(loss, self.critic_optimiser, self.policy_optimiser)
+            self._target_weights.lerp_(self.critic_optimiser.flat, self.config.tau)
+        return torch.stack([*(value.mean() for value in diagnostics), self.log_alpha.detach().exp()])
+
+    @fusable
+    def _loss(self, rows: Tensor, noise: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The three losses touch separate parameters, so one backward pass through their sum serves them all."""
+        batch = Batch.from_rows(rows, self.context.obs_dim)
+        critic_loss, q = self.critic_loss(batch, noise[0])
+        actor_loss, log_prob = self.actor_loss(batch.obs, noise[1])
+        loss = critic_loss + actor_loss + self.alpha_loss(log_prob)
+        return loss, [critic_loss.detach(), actor_loss.detach(), q.detach(), -log_prob.detach()]
+
+    def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            next_action, log_prob = self.actor(batch.next_obs, noise)
+            next_q = _q(self.target_critics, batch.next_obs, next_action).amin(0)
+            next_value = next_q - self.log_alpha.exp() * log_prob
+            target = batch.reward + self.config.gamma * (1 - batch.terminated) * next_value
+        q = _q(self.critics, batch.obs, batch.action)
+        return 0.5 * (q - target).square().mean(1).sum(), q
+
+    def actor_loss(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        action, log_prob = self.actor(obs, noise)
+        q = _q(self.critics, obs, action, frozen=True).amin(0)
+        return (self.log_alpha.detach().exp() * log_prob - q).mean(), log_prob
+
+    def alpha_loss(self, log_prob: Tensor) -> Tensor:
+        return -self.log_alpha * (log_prob.detach().mean() + self.target_entropy)
+
+    def diagnose(self, metrics: Mapping[str, float]) -> list[str]:
+        if "q" not in metrics or self.config.gamma == 1:
+            return []
+        # A soft value also collects the entropy bonus, of which a uniform policy has the most.
+        bonus = max(metrics["alpha"], self.config.initial_alpha) * self.context.action_dim * math.log(2)
+        bound = (self.largest_reward + bonus) / (1 - self.config.gamma)
+        if abs(metrics["q"]) > 5 * bound:
+            return ["the critics are diverging: |Q| is over five times what any policy could earn"]
+        return []
+
+    def forecast(self, decisions: int) -> Forecast:
+        learning = max(0, decisions - self.config.random_steps)
+        networks = 4 * sum(t.nbytes for t in (self.critic_optimiser.flat, self.policy_optimiser.flat))
+        memory = networks + min(decisions, self.config.buffer_size) * self.replay.row_bytes
+        return Forecast(learning * self.context.seconds_per_call(self.learn), memory)
+
+
+def _q(critics: MLP, obs: Tensor, action: Tensor, frozen: bool = False) -> Tensor:
+    """Each critic's values, as (critics, batch)."""
+    return critics(torch.cat([obs, action], dim=-1), frozen=frozen).squeeze(-1)

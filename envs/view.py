@@ -1,0 +1,67 @@
+"""An environment as every agent sees it."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from mbbench.errors import InputError
+
+Array = NDArray[Any]
+
+
+class AgentView(gym.Wrapper[Array, Array, Any, Any]):
+    """Actions are vectors in [-1, 1], whatever the bounds; observations are float32 vectors; actions may repeat.
+
+    `info["env_steps"]` counts the simulator steps that an action took: fewer than the repeat if the episode ended.
+    """
+
+    observation_space: spaces.Box
+    action_space: spaces.Box
+
+    def __init__(self, env: gym.Env[Any, Any], action_repeat: int = 1) -> None:
+        super().__init__(env)
+        actions, observations = env.action_space, env.observation_space
+        if not isinstance(actions, spaces.Box) or not np.issubdtype(actions.dtype, np.floating):
+            raise InputError(f"its actions are {actions}, and these algorithms need a continuous Box")
+        if not actions.is_bounded():
+            raise InputError(f"its actions are unbounded ({actions}): give the Box finite bounds")
+        if not observations.is_np_flattenable:
+            raise InputError(f"its observations ({observations}) have no fixed size: use a Box, or a Dict of them")
+        if _holds_images(observations):
+            raise InputError(f"its observations are images ({observations}), and these algorithms need state vectors")
+        self._actions, self._observations, self._repeat = actions, observations, action_repeat
+        self._low = actions.low.astype(np.float64)
+        self._high = actions.high.astype(np.float64)
+        self.action_space = spaces.Box(-1.0, 1.0, (actions.low.size,), np.float32)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (spaces.flatdim(observations),), np.float32)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return self._flat(obs), info
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        middle, half_range = (self._high + self._low) / 2, (self._high - self._low) / 2
+        scaled = middle + half_range * np.reshape(action, middle.shape)
+        scaled = scaled.clip(self._low, self._high).astype(self._actions.dtype)
+        total, steps, terminated, truncated = 0.0, 0, False, False
+        while steps < self._repeat and not (terminated or truncated):
+            obs, reward, terminated, truncated, info = self.env.step(scaled)
+            total += float(np.asarray(reward).item())
+            steps += 1
+        return self._flat(obs), total, bool(terminated), bool(truncated), {**info, "env_steps": steps}
+
+    def _flat(self, obs: Any) -> Array:
+        # Always a copy: some environments hand out the array that they go on to change.
+        flat = np.array(spaces.flatten(self._observations, obs), dtype=np.float32)
+        if flat.shape != self.observation_space.shape:
+            raise InputError(f"it gave an observation of {flat.size} values, which does not fit {self._observations}")
+        return flat
+
+
+def _holds_images(space: spaces.Space[Any]) -> bool:
+    if isinstance(space, spaces.Dict):
+        return any(map(_holds_images, space.values()))
+    return isinstance(space, spaces.Box) and len(space.shape) >= 3 and space.dtype == np.uint8
