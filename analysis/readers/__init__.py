@@ -1,0 +1,1 @@
+"""From run folders and other codebases' logs to the data model."""

@@ -1,0 +1,84 @@
+"""mbbench's own run folders."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mbbench.analysis.data import Run, Series, Status
+from mbbench.analysis.names import task_name
+from mbbench.analysis.protocol import Protocol
+from mbbench.errors import InputError
+from mbbench.runs import RunFolder
+
+TRAINING_RETURN = "train_return"
+"""The name under which `--y` selects the returns of training episodes."""
+
+
+def read_run(folder: RunFolder, metric: str = "return") -> Run:
+    """The run, with `metric` as its curve. The curve is empty where the run has not logged that metric."""
+    record, state = folder.record(), folder.status()
+    evaluations = _table(folder.curve)
+    returns, training = _series(evaluations, "return"), _series(_table(folder.episodes), "return")
+    last_step = int(returns.steps[-1]) if len(returns) else 0
+    # Without status.json, as in a folder of which only the curves were kept, the curve itself has to tell.
+    status: Status = "finished" if len(returns) and last_step > record.steps - record.eval_every else "unfinished"
+    if state is not None:
+        ended: dict[str, Status] = {"finished": "finished", "failed": "failed", "diverged": "diverged"}
+        status = ended.get(state.state, "unfinished")
+    diverged_at = max(state.step, last_step + 1) if state and status == "diverged" else None
+    if len(evaluations) and not np.isfinite(evaluations["return"].iloc[-1]):
+        status, diverged_at = "diverged", int(evaluations["env_step"][evaluations["env_step"] >= last_step].iloc[-1])
+    run = Run(
+        algo=record.label,
+        env=task_name(record.task),
+        seed=str(record.seed),
+        series=returns,
+        training=training,
+        source=str(folder.path),
+        protocol=Protocol("eval", record.obs, record.env.get("action_repeat")),
+        status=status,
+        message=state.message if state else "",
+        diverged_at=diverged_at,
+        planned_steps=record.steps,
+        method=record.algo,
+        settings=record.identity(),
+        departures=({} if record.preset == "paper" else {"preset": record.preset}) | record.departures,
+        provenance=record.segments,
+    )
+    if metric == "return":
+        return run
+    if metric == TRAINING_RETURN:
+        return replace(run, series=training, protocol=replace(run.protocol, returns="train"))
+    table = evaluations if metric in evaluations else _table(folder.metrics)
+    return replace(run, series=_series(table, metric), diverged_at=None)
+
+
+def logged_metrics(folder: RunFolder) -> list[str]:
+    names = ["return", TRAINING_RETURN, *_table(folder.curve), *_table(folder.metrics)]
+    return [name for name in dict.fromkeys(names) if name != "env_step"]
+
+
+def _table(path: Path) -> pd.DataFrame:
+    try:
+        content = path.read_bytes()
+        # The run may be writing a line at this moment.
+        table = pd.read_csv(io.BytesIO(content[: content.rfind(b"\n") + 1]), dtype=float, float_precision="round_trip")
+    except (FileNotFoundError, pd.errors.EmptyDataError):
+        return pd.DataFrame()
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {str(error).strip()}") from error
+    for column in ["env_step", *["return"] * (path.name != "metrics.csv")]:
+        if column not in table:
+            raise InputError(f"{path} is damaged: it has no column {column}")
+    return table.dropna(subset="env_step")
+
+
+def _series(table: pd.DataFrame, column: str) -> Series:
+    if column not in table:
+        return Series(np.empty(0, np.int64), np.empty(0))
+    rows = table[np.isfinite(table[column])].drop_duplicates("env_step", keep="last").sort_values("env_step")
+    wall_time = rows["wall_time"].to_numpy() if "wall_time" in rows else None
+    return Series(rows["env_step"].to_numpy(np.int64), rows[column].to_numpy(), wall_time)

@@ -1,0 +1,72 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mbbench.runs import RunFolder, RunRecord, Status
+
+# Other people's data, which is never committed: a folder that holds reference/ and samples/.
+OUTSIDE_DATA = Path(os.environ.get("MBBENCH_TEST_DATA", Path(__file__).resolve().parents[3] / "shared"))
+
+
+def outside(name):
+    if not (OUTSIDE_DATA / name).is_dir():
+        pytest.skip(f"set MBBENCH_TEST_DATA to a folder that holds {name}/")
+    return OUTSIDE_DATA / name
+
+
+@pytest.fixture(autouse=True)
+def offline(tmp_path_factory, monkeypatch):
+    """No test reaches the network or the user's cache."""
+    monkeypatch.setenv("MBBENCH_MIRROR", str(tmp_path_factory.mktemp("mirror")))
+    monkeypatch.setenv("MBBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def reference(monkeypatch):
+    """The tidy published curves, with their original files as the mirror."""
+    monkeypatch.setenv("MBBENCH_MIRROR", str(outside("reference") / "upstream"))
+    return outside("reference")
+
+
+@pytest.fixture
+def samples():
+    return outside("samples")
+
+
+@pytest.fixture
+def write_run(tmp_path):
+    """Writes a run folder below `tmp_path / "runs"`, with an evaluation every `every` steps from step 0."""
+
+    def write(returns, *, every=1000, state="finished", training=None, metrics=None, stopped_at=None, **record):
+        steps = np.arange(len(returns)) * every
+        last = int(steps[-1]) if len(steps) else 0
+        defaults = {
+            "algo": "mbpo",
+            "label": record.get("algo", "mbpo"),
+            "revision": "1",
+            "task": "Hopper",
+            "seed": 0,
+            "preset": "paper",
+            "config": {"real_ratio": 0.05},
+            "env": {"time_limit": 1000, "action_repeat": 1, "kwargs": {}},
+            "steps": last,
+            "eval_every": every,
+            "eval_episodes": 1,
+        }
+        run = RunRecord(**defaults | record)
+        folder = RunFolder.under(tmp_path / "runs", run)
+        folder.write(run)
+        if state:
+            message = "the loss is NaN" if state in ("failed", "diverged") else ""
+            folder.write(Status(state=state, step=stopped_at or last, message=message))
+        for path, values in ((folder.curve, returns), (folder.episodes, training)):
+            if values is not None and len(values):
+                rows = "".join(f"{step},{value},{step / 50}\n" for step, value in zip(steps, values, strict=True))
+                path.write_text("env_step,return,wall_time\n" + rows)
+        if metrics:
+            folder.metrics.write_text(metrics)
+        return folder.path
+
+    return write
