@@ -122,7 +122,7 @@ class EnsembleTrainer(Checkpointed):
         self._captured_step = Captured(self._step, context, changes=[*self.optimiser.tensors, self._cursor])
 
     def fit(self, max_passes: int = 0) -> Fit:
-        """Trains until no member has improved on the holdout for over `PATIENCE` passes, and restores each one's best."""
+        """Trains until no member has improved for over `PATIENCE` passes, and gives each its best weights back."""
         model, rng, device = self.model, self.context.rng, self.context.device
         shuffled = torch.randperm(len(self.replay), generator=rng, device=device)
         held_out = min(int(HOLDOUT_SHARE * len(shuffled)), MAX_HOLDOUT)
@@ -139,7 +139,9 @@ class EnsembleTrainer(Checkpointed):
             score = model.squared_error(holdout)
             better = improved(best, score)
             best = score.where(better, best)
-            best_weights = [new.where(better[:, None, None], old) for new, old in zip(weights, best_weights, strict=True)]
+            best_weights = [
+                new.where(better[:, None, None], old) for new, old in zip(weights, best_weights, strict=True)
+            ]
             bootstrap = bootstrap.gather(1, torch.rand(bootstrap.shape, generator=rng, device=device).argsort(dim=1))
             self.context.wait()
             passes, stale = passes + 1, 0 if better.any() else stale + 1

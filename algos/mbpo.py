@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor
 
 from mbbench.algos.agent import Forecast, Metrics, Transition
-from mbbench.algos.config import Config, Preset
+from mbbench.algos.config import Preset
 from mbbench.algos.context import Context
 from mbbench.algos.dynamics import HOLDOUT_SHARE, MAX_HOLDOUT, Ensemble, EnsembleTrainer
 from mbbench.algos.networks import in_blocks
@@ -145,7 +145,8 @@ class MBPO(SAC):
             self.episode.clear()
 
     def update(self) -> Metrics:
-        config, metrics = self.config, {}
+        config = self.config
+        metrics: Metrics = {}
         if len(self.replay) < config.random_steps:
             return {}
         if self.clock > 0 and len(self.replay) >= config.min_transitions:
@@ -171,7 +172,9 @@ class MBPO(SAC):
         self.model_replay.resize(self.config.model_buffer_size(length))
         obs = Batch.from_rows(self.replay.sample(self.config.rollouts), context.obs_dim).obs
         for _ in range(length):
-            action = torch.cat([self.actor.action(o, context.randn(len(o), context.action_dim)) for o in in_blocks(obs)])
+            action = torch.cat(
+                [self.actor.action(o, context.randn(len(o), context.action_dim)) for o in in_blocks(obs)]
+            )
             reward, next_obs = self.model.step(obs, action, context.rng)
             terminated = self.terminated(next_obs)
             self.model_replay.add(Batch(obs, action, reward, next_obs, terminated.float()).rows())

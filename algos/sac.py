@@ -54,23 +54,21 @@ class SACConfig(Config):
 
 QUICK = {"width": 64, "batch_size": 128, "lr": 1e-3, "tau": 0.02, "updates_per_step": 4, "random_steps": 500}
 
-# Task: (steps, steps between evaluations). The paper's five, then the small ones that nnabla-rl published.
-_PROTOCOL = {
-    "Hopper": (1_000_000, 5000),
-    "Walker2d": (3_000_000, 5000),
-    "HalfCheetah": (3_000_000, 5000),
-    "Ant": (3_000_000, 5000),
-    "Humanoid": (3_000_000, 5000),
-    "InvertedPendulum": (30_000, 1000),
-    "InvertedDoublePendulum": (30_000, 1000),
-    "Reacher": (30_000, 1000),
+# From examples/development/variants.py in rail-berkeley/softlearning at 0249da8.
+_PAPER_STEPS = {
+    "Hopper": 1_000_000,
+    "Walker2d": 3_000_000,
+    "HalfCheetah": 3_000_000,
+    "Ant": 3_000_000,
+    "Humanoid": 10_000_000,
 }
+_SMALL_TASKS = ("InvertedPendulum", "InvertedDoublePendulum", "Reacher", "Pendulum-v1")
 
 
 class SAC(Agent):
     config: SACConfig
     config_type: ClassVar[type[Config]] = SACConfig
-    paper_suite: ClassVar[tuple[str, ...]] = ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
+    paper_suite: ClassVar[tuple[str, ...]] = tuple(_PAPER_STEPS)
     checkpointed: ClassVar[tuple[str, ...]] = (
         *("actor", "critics", "target_critics", "log_alpha"),
         *("critic_optimiser", "policy_optimiser", "replay", "largest_reward"),
@@ -80,8 +78,10 @@ class SAC(Agent):
     def preset(cls, name: str, task: Task) -> Preset:
         if name == "quick":
             return Preset(QUICK, steps=10_000, eval_every=500)
-        steps, eval_every = _PROTOCOL.get(task.name, (1_000_000, 5000))
-        return Preset(steps=steps, eval_every=eval_every, eval_episodes=10, published=task.name in _PROTOCOL)
+        if task.name in _SMALL_TASKS:
+            return Preset(steps=30_000, eval_every=1000, eval_episodes=10)
+        steps = _PAPER_STEPS.get(task.name, 1_000_000)
+        return Preset(steps=steps, eval_every=5000, eval_episodes=10, published=task.name in _PAPER_STEPS)
 
     def __init__(self, config: SACConfig, context: Context) -> None:
         super().__init__(config, context)

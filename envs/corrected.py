@@ -27,8 +27,8 @@ class _PaidToTheEnd(MujocoEnv):
     def step(self, action: Any) -> Outcome:
         obs, reward, terminated, truncated, info = super().step(action)
         if terminated:
-            reward += self._healthy_reward
             info["reward_survive"] = self._healthy_reward
+            return obs, reward + self._healthy_reward, terminated, truncated, info
         return obs, reward, terminated, truncated, info
 
 

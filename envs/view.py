@@ -18,8 +18,8 @@ class AgentView(gym.Wrapper[Array, Array, Any, Any]):
     `info["env_steps"]` counts the simulator steps that an action took: fewer than the repeat if the episode ended.
     """
 
-    observation_space: spaces.Box
-    action_space: spaces.Box
+    observation_space: spaces.Box  # type: ignore[override]
+    action_space: spaces.Box  # type: ignore[override]
 
     def __init__(self, env: gym.Env[Any, Any], action_repeat: int = 1) -> None:
         super().__init__(env)

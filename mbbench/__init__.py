@@ -9,7 +9,23 @@ from typing import Any
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "compare": "mbbench.analysis.api",
+    "curves": "mbbench.analysis.api",
+    "fetch": "mbbench.analysis.published.download",
+    "report": "mbbench.analysis.api",
+    "validate": "mbbench.analysis.api",
     "InputError": "mbbench.errors",
+    "Sweep": "mbbench.sweeps.sweep",
+    "launch": "mbbench.sweeps.launcher",
+    "dry_run": "mbbench.sweeps.launcher",
+    "train": "mbbench.sweeps.launcher",
+    "status": "mbbench.sweeps.status",
+    "RunStatus": "mbbench.sweeps.status",
+    "cancel": "mbbench.sweeps.manage",
+    "clean": "mbbench.sweeps.manage",
+    "Agent": "mbbench.algos.agent",
+    "Config": "mbbench.algos.config",
+    "Preset": "mbbench.algos.config",
 }
 
 __all__ = list(_EXPORTS)

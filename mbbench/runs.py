@@ -34,6 +34,8 @@ class RunRecord(_Document):
     """The variant's name as typed; the folder holds a safe form of it."""
     algo: str
     """A built-in name, or the user's `file.py:Class` or `module:Class`."""
+    source: str = ""
+    """Where a user's agent was last loaded from, as typed."""
     revision: str
     """The algorithm's revision number, or a hash of a user's source."""
     task: str
@@ -125,6 +127,13 @@ class RunFolder:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step}.pt"
+
+    def checkpoint_steps(self) -> list[int]:
+        names = (re.fullmatch(r"step-(\d+)\.pt", path.name) for path in self.checkpoints.glob("step-*.pt"))
+        return sorted(int(name[1]) for name in names if name)
 
     @property
     def lock(self) -> Path:

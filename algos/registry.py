@@ -1,0 +1,96 @@
+"""Finds an algorithm by name: one of ours, or the user's own. Listing them does not import torch."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib import import_module, util
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from mbbench.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from mbbench.algos.agent import Agent
+
+ALGORITHMS = {
+    "sac": ("mbbench.algos.sac:SAC", "Soft Actor-Critic (Haarnoja et al., 2018)"),
+    "mbpo": ("mbbench.algos.mbpo:MBPO", "Model-Based Policy Optimization (Janner et al., 2019)"),
+}
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    name: str
+    """Stands in labels, and scopes settings."""
+    identifier: str
+    """The same wherever the user's file is kept."""
+    source: str
+    revision: str
+    agent_type: type[Agent]
+
+
+def load_algorithm(spec: str) -> Algorithm:
+    """`spec` is a built-in name, `path/to/file.py:Class` or `module:Class`."""
+    from mbbench.algos.agent import Agent
+
+    if spec in ALGORITHMS:
+        location, name = ALGORITHMS[spec][0].split(":")
+        agent_type = getattr(import_module(location), name)
+        return Algorithm(spec, spec, "", str(agent_type.revision), agent_type)
+    location, _, name = spec.rpartition(":")
+    if not location:
+        raise unknown("algorithm", spec, ALGORITHMS, "Your own is written path/to/file.py:Class or module:Class.")
+    module = _import(location)
+    agents = [key for key, value in vars(module).items() if isinstance(value, type) and issubclass(value, Agent)]
+    if name not in agents:
+        if hasattr(module, name) or not agents:
+            raise InputError(f"{location} has no subclass of mbbench.Agent named {name}")
+        raise unknown(f"agent in {location}:", name, agents)
+    agent_type = getattr(module, name)
+    if agent_type.__abstractmethods__:
+        raise InputError(f"{spec} must define {', '.join(sorted(agent_type.__abstractmethods__))}")
+    if not agent_type.checkpointed and agent_type.state_dict is Agent.state_dict:
+        raise InputError(f"{spec} could not be resumed: name its state in `checkpointed`, or define state_dict")
+    identifier = f"{Path(location).name}:{name}"
+    return Algorithm(name, identifier, spec, f"{agent_type.revision}-{_source_hash(agent_type)}", agent_type)
+
+
+def _import(location: str) -> ModuleType:
+    path = Path(location).expanduser().resolve()
+    if location.endswith(".py") and not path.is_file():
+        raise InputError(f"there is no file {location}")
+    try:
+        return _import_file(path) if location.endswith(".py") else import_module(location)
+    except Exception as error:
+        raise InputError(f"cannot import {location}: {type(error).__name__}: {error}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Named by content, so that an edit is seen in a process that lives on, such as a notebook.
+    source = path.read_bytes()
+    name = f"_mbbench_agent_{sha256(bytes(path) + source).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = util.spec_from_file_location(name, path)
+        assert spec
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # for the modules beside it
+        sys.modules[name] = util.module_from_spec(spec)
+        try:
+            exec(compile(source, path, "exec"), vars(sys.modules[name]))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _source_hash(agent_type: type) -> str:
+    """Covers the files of the class and of its bases, except ours, for which the revision number stands."""
+    theirs = [
+        base for base in agent_type.__mro__ if base.__module__.split(".")[0] not in ("mbbench", "abc", "builtins")
+    ]
+    files = dict.fromkeys(inspect.getfile(base) for base in theirs)
+    return sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()[:12]

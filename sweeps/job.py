@@ -1,0 +1,127 @@
+"""What submitit runs: a frozen copy of mbbench, working on one run or on a pack that shares a GPU.
+
+This module stays light. Until `main` listens for signals, SLURM's warning of a time-out would kill the job.
+"""
+
+import faulthandler
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from mbbench.errors import InputError
+from mbbench.runs import RunFolder, RunRecord
+from mbbench.sweeps.provenance import PACKAGE
+from mbbench.sweeps.requeue import requeueing
+from mbbench.sweeps.stop import listening
+
+# submitit imports a pickled function's module from whatever is installed when the job starts; `exec` has none.
+_BOOTSTRAP = "import sys; sys.path.insert(0, code); from mbbench.sweeps.job import main; main(**job)"
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """How runs are carried out. None of it is part of their identity."""
+
+    device: str = "cpu"
+    threads: int = 1
+    deterministic: bool = False
+    checkpoint_every: float = 60.0
+    tensorboard: bool = False
+    wandb: bool = False
+    commit: str | None = None
+    sources: dict[str, str] = field(default_factory=dict)
+    """The checksums that the user's task modules had at launch."""
+    warning_seconds: int = 0
+    """How long before its time limit SLURM warns the job; 0 away from SLURM."""
+
+    @property
+    def on_slurm(self) -> bool:
+        return self.warning_seconds > 0
+
+
+def jobs_folder(out: Path) -> Path:
+    return out.resolve() / ".jobs"
+
+
+def freeze_code(out: Path) -> Path:
+    """Copies mbbench under `out`, so that a job that waits in a queue runs the code as it was at launch."""
+    files: dict[Path, bytes] = {}
+    for folder, children, names in os.walk(PACKAGE, followlinks=True):
+        children[:] = [child for child in children if child != "__pycache__"]
+        paths = (Path(folder, name) for name in names if not name.startswith("."))
+        files |= {path.relative_to(PACKAGE.parent): path.read_bytes() for path in paths}
+    frozen = jobs_folder(out) / f"code-{sha256(repr(sorted(files.items())).encode()).hexdigest()[:12]}"
+    if not frozen.exists():
+        draft = Path(tempfile.mkdtemp(dir=frozen.parent))
+        try:
+            for path, content in files.items():
+                (draft / path).parent.mkdir(parents=True, exist_ok=True)
+                (draft / path).write_bytes(content)
+            shutil.copymode(frozen.parent, draft)
+            draft.rename(frozen)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return frozen
+
+
+def task_sources(records: Iterable[RunRecord]) -> dict[str, str]:
+    modules = {sys.modules.get(record.task.rpartition(":")[0]) for record in records}
+    return {file: _checksum(file) for module in modules if (file := getattr(module, "__file__", None))}
+
+
+def check_sources(options: JobOptions) -> None:
+    for file, checksum in options.sources.items():
+        if _checksum(file) != checksum:
+            raise InputError(f"{file} has changed since launch: launch again to run it as it is now")
+
+
+def _checksum(file: str) -> str:
+    return sha256(Path(file).read_bytes()).hexdigest()
+
+
+def call(code: Path, runs: Sequence[RunFolder], options: JobOptions, **environment: str) -> tuple[Any, ...]:
+    """The function and arguments to submit."""
+    job = {
+        "runs": [str(run.path.resolve()) for run in runs],
+        "options": asdict(options),
+        "environment": environment,
+        "search_path": sys.path,
+    }
+    return exec, _BOOTSTRAP, {"code": str(code), "job": job}
+
+
+def main(runs: list[str], options: dict[str, Any], environment: dict[str, str], search_path: list[str]) -> None:
+    folders, settings = [RunFolder(Path(run)) for run in runs], JobOptions(**options)
+    with (
+        listening() as stop,
+        requeueing(folders, stop, settings.warning_seconds) if settings.on_slurm else nullcontext(),
+    ):
+        os.environ.update(environment)
+        os.environ.update({f"{library}_NUM_THREADS": str(settings.threads) for library in ("OMP", "MKL", "OPENBLAS")})
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # or the streams of a large pack queue up
+        sys.path += [entry for entry in search_path if entry not in sys.path]
+        with folders[0].log.open("ab") as log:  # the user's prints, and the last words of a crash
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(log.fileno(), stream.fileno())
+        faulthandler.enable()
+
+        import logging
+
+        import torch
+
+        from mbbench.sweeps import packing, runtime, worker
+
+        logging.getLogger("mbbench").propagate = False
+        runtime.keep_freed_memory()
+        works = [partial(worker.work_on, folder, settings, stop) for folder in folders]
+        packing.side_by_side(
+            works, torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+        )

@@ -1,0 +1,187 @@
+"""`launch` and `train`: the same call starts a sweep, resumes it and extends it."""
+
+import logging
+import shlex
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from mbbench.algos.context import Turn
+from mbbench.algos.registry import load_algorithm
+from mbbench.errors import InputError
+from mbbench.runs import RunFolder, RunRecord
+from mbbench.sweeps import estimate, job, local, provenance, slurm
+from mbbench.sweeps.job import JobOptions
+from mbbench.sweeps.plan import plan
+from mbbench.sweeps.prepare import PlannedRun, archive, enqueue, only_launcher, survey
+from mbbench.sweeps.progress import showing_progress
+from mbbench.sweeps.runtime import choose_device
+from mbbench.sweeps.status import Queue, RunStatus, ask_queue, look_at
+from mbbench.sweeps.stop import listening
+from mbbench.sweeps.sweep import Sweep
+from mbbench.sweeps.worker import work_on
+
+log = logging.getLogger(__name__)
+
+_LONG_RUN = 20_000  # steps from which a local launch says what it will cost
+_QUEUE_INTERVAL = 10.0  # seconds between calls to squeue
+
+
+def launch(sweep: Sweep, *, restart: bool = False, detach: bool = False) -> list[RunStatus]:
+    """Runs whatever of the sweep is not finished, and returns every run's status.
+
+    `restart` archives the sweep's earlier runs first. `detach` returns once SLURM has the jobs.
+    Ctrl-C saves local runs and raises KeyboardInterrupt; on SLURM it leaves the jobs running.
+    """
+    if detach and sweep.on != "slurm":
+        raise InputError("--detach needs --on slurm; to leave a local sweep running, use nohup or tmux")
+    records = _plan(sweep)
+    if sweep.on == "slurm":
+        slurm.check_cluster()
+    else:
+        layout = local.layout(sweep)
+    options = _job_options(sweep, records)
+    queue = None
+    with only_launcher(sweep.out):
+        runs, stale = survey(records, sweep.out, restart)
+        _announce(runs, sweep.out)
+        if sweep.on == "local" and (long := [run for run in runs if run.needs_job and run.record.steps >= _LONG_RUN]):
+            _say_cost(long, sweep)
+        archive(stale, sweep.out)
+        due = [run.folder for run in runs if run.needs_job]
+        for run in runs:
+            if run.needs_job:
+                enqueue(run, local=sweep.on == "local")
+        if due and sweep.on == "slurm":
+            slurm.submit(due, sweep, job.freeze_code(sweep.out), options)
+        elif due:
+            queue = local.LocalQueue(due, sweep.out, job.freeze_code(sweep.out), options, layout)
+    folders = [run.folder for run in runs]
+    return look_at(folders, ask_queue(folders)) if detach else _follow(folders, queue, sweep.out)
+
+
+def dry_run(sweep: Sweep, *, restart: bool = False) -> str:
+    """The runs, their settings and their cost, as text. It writes nothing."""
+    runs, stale = survey(_plan(sweep), sweep.out, restart)
+    archived = [f"archive {folder.path}" for folder in stale]
+    return "\n".join([*archived, _cost(runs, sweep, settings=True)])
+
+
+def train(sweep: Sweep, *, restart: bool = False) -> RunStatus:
+    """Carries out a sweep of one run in this process. An error in the run is recorded, and then raised."""
+    records = _plan(sweep)
+    if len(records) > 1:
+        raise InputError(f"train takes one run, and this is {len(records)}: use launch")
+    choose_device(sweep.device)
+    with only_launcher(sweep.out):
+        (run,), stale = survey(records, sweep.out, restart)
+        if run.action == "watch":
+            raise InputError(f"{run.folder.path} is already under way: stop it first with `mbbench cancel`")
+        _announce([run], sweep.out)
+        archive(stale, sweep.out)
+        if run.needs_job:
+            enqueue(run, local=True)
+    with listening(second_interrupt_raises=True) as stop:
+        options = replace(_job_options(sweep, records), threads=sweep.threads or 1)
+        if run.needs_job and (error := work_on(run.folder, options, stop, Turn())):
+            raise error
+    (result,) = look_at([run.folder], {})
+    if stop and result.state == "interrupted":
+        log.info("Saved at step %d. The same command resumes.", result.step)
+        raise KeyboardInterrupt
+    return result
+
+
+def _plan(sweep: Sweep) -> list[RunRecord]:
+    records = plan(sweep)
+    for extra in ("tensorboard", "wandb"):
+        if getattr(sweep, extra) and not find_spec(extra):
+            raise InputError(f"--{extra} needs a package that is not installed: pip install {extra}")
+    for spec in () if sweep.envs else sweep.algos:
+        if (agent_type := load_algorithm(spec).agent_type).paper_suite:
+            log.info(
+                "No --env given, so %s runs its cheapest task, %s. The paper's suite takes days of CPU time:\n"
+                "  mbbench launch %s --env paper --seeds 5    (add --dry-run to see the cost first)",
+                *(spec, agent_type.default_task, shlex.quote(spec)),
+            )
+    for label, task, note in dict.fromkeys((r.label, r.task, note) for r in records for note in r.notes):
+        log.info("%s on %s: %s", label, task, note)
+    return records
+
+
+def _job_options(sweep: Sweep, records: Sequence[RunRecord]) -> JobOptions:
+    chosen = sweep.model_dump(include={"device", "deterministic", "checkpoint_every", "tensorboard", "wandb"})
+    return JobOptions(**chosen, commit=provenance.commit(), sources=job.task_sources(records))
+
+
+def _announce(runs: Sequence[PlannedRun], out: Path) -> None:
+    words = {"start": "new", "resume": "to resume", "extend": "to extend", "skip": "already over", "watch": "under way"}
+    counts = {word: sum(run.action == action for run in runs) for action, word in words.items()}
+    log.info("Runs in %s: %s", out, ", ".join(f"{count} {word}" for word, count in counts.items() if count))
+
+
+def _cost(runs: Sequence[PlannedRun], sweep: Sweep, settings: bool) -> str:
+    if sweep.on == "slurm":
+        return estimate.describe(runs, choose_device("auto"), sweep.threads or 1, None, settings)
+    layout = local.layout(sweep)
+    at_once = len(layout.slots) * layout.pack
+    return estimate.describe(runs, choose_device(sweep.device), layout.threads, at_once, settings)
+
+
+def _say_cost(runs: Sequence[PlannedRun], sweep: Sweep) -> None:
+    # On a GPU the measurement would hold memory that the jobs need, and with a large grid it would take minutes.
+    if choose_device(sweep.device).type == "cuda" or len({run.folder.path.parent for run in runs}) > 12:
+        log.info("These runs are long: --dry-run estimates their cost.")
+        return
+    try:
+        log.info("%s", _cost(runs, sweep, settings=False))
+    except Exception as error:  # the run itself reports it in full
+        log.warning("could not estimate the cost: %s", error)
+
+
+def _follow(folders: Sequence[RunFolder], jobs: local.LocalQueue | None, out: Path) -> list[RunStatus]:
+    """Feeds the local queue and shows progress, until every run has ended or the launcher is told to stop."""
+    queue: Queue | None = None
+    asked, looked, told = -_QUEUE_INTERVAL, 0.0, False
+    runs: dict[RunFolder, RunStatus] = {}
+    with listening() as stop, showing_progress() as show:
+        while True:
+            if jobs:
+                jobs.advance(stopping=bool(stop))
+                if stop:
+                    jobs.signal(signal.SIGKILL if stop.interrupts > 1 else signal.SIGTERM)
+            busy = jobs is not None and bool(jobs.jobs)
+            if stop and busy and not told:
+                log.info("Saving the runs. A second Ctrl-C stops at once, and keeps their last checkpoints.")
+                told = True
+            if time.monotonic() - asked >= _QUEUE_INTERVAL:
+                asked, queue = time.monotonic(), _ask_patiently(folders)
+            # With many runs, a look costs enough to space them out; the runs that have ended need no more.
+            if time.monotonic() - looked >= max(0.5, len(folders) / 200) or not busy:
+                open_runs = [f for f in folders if f not in runs or runs[f].state not in ("finished", "diverged")]
+                runs |= zip(open_runs, look_at(open_runs, queue), strict=True)
+                looked = time.monotonic()
+                show(list(runs.values()))
+                if not busy and (stop or not any(run.active for run in runs.values())):
+                    break
+            time.sleep(0.1 if busy else max(0.5, min(5, len(folders) / 200)))
+    if jobs:
+        jobs.close()
+    if stop:
+        if any(run.job for run in runs.values()):
+            log.info("The jobs go on. Follow them with `mbbench status %s`, or stop them with `mbbench cancel`.", out)
+        else:
+            log.info("Stopped. The same command resumes.")
+        raise KeyboardInterrupt
+    return list(runs.values())
+
+
+def _ask_patiently(folders: Sequence[RunFolder]) -> Queue | None:
+    try:
+        return ask_queue(folders)
+    except InputError as error:  # a busy controller is no reason to stop following
+        log.warning("%s", error)
+        return None

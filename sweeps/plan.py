@@ -1,0 +1,176 @@
+"""Turns a sweep into its runs, with every setting resolved. Bad input ends here, before anything is written."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import PositiveInt, ValidationError
+
+from mbbench.algos.config import Config
+from mbbench.algos.registry import ALGORITHMS, Algorithm, load_algorithm
+from mbbench.envs import Task, get_task
+from mbbench.errors import InputError, unknown
+from mbbench.runs import RunFolder, RunRecord
+from mbbench.sweeps.sweep import Sweep, explain
+
+C = TypeVar("C", bound=Config)
+
+
+class EnvSettings(Config):
+    time_limit: PositiveInt
+    action_repeat: PositiveInt
+    kwargs: dict[str, Any]
+
+
+def plan(sweep: Sweep) -> list[RunRecord]:
+    """The sweep's runs, ordered by algorithm, variant, task and seed."""
+    if not sweep.algos:
+        raise InputError(f"name an algorithm: {', '.join(ALGORITHMS)}, or your own as file.py:Class")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # the user's modules, as `python -m` would find them
+    algorithms = [load_algorithm(spec) for spec in dict.fromkeys(sweep.algos)]
+    _check_scopes([*sweep.set, *sweep.grid], algorithms)
+    runs: dict[RunFolder, RunRecord] = {}
+    tried: list[Task] = []
+    for algorithm in algorithms:
+        tasks = list(_tasks(sweep, algorithm))
+        for values, task in product(product(*sweep.grid.values()), tasks):
+            overrides = {**sweep.set, **dict(zip(sweep.grid, values, strict=True))}
+            variant = _resolve(sweep, algorithm, task, overrides, several=len(algorithms) > 1)
+            if (configured := task_of(variant)) not in tried:
+                _try_out(configured)
+                tried.append(configured)
+            for seed in sweep.seeds:
+                run = variant.model_copy(update={"seed": seed})
+                if runs.setdefault(folder := RunFolder.under(sweep.out, run), run).identity() != run.identity():
+                    raise InputError(f"two different runs would share {folder.path}: launch them apart, with --name")
+    return list(runs.values())
+
+
+def task_of(record: RunRecord) -> Task:
+    return get_task(record.task).configured(**record.env)
+
+
+def _tasks(sweep: Sweep, algorithm: Algorithm) -> Iterator[Task]:
+    agent_type = algorithm.agent_type
+    for name in sweep.envs or [agent_type.default_task]:
+        if name == "paper" and not agent_type.paper_suite:
+            raise InputError(f"{algorithm.name} has no published suite: name its tasks with --env")
+        yield from map(get_task, agent_type.paper_suite if name == "paper" else [name])
+
+
+def _check_scopes(keys: list[str], algorithms: list[Algorithm]) -> None:
+    scopes = ["env", *(algorithm.name for algorithm in algorithms)]
+    for key in keys:
+        scope, dot, _ = key.partition(".")
+        having = [a.name for a in algorithms if scope in a.agent_type.config_type.model_fields]
+        if (dot and scope in scopes) or len(having) == len(algorithms):
+            continue
+        if having:
+            lacking = ", ".join(a.name for a in algorithms if a.name not in having)
+            raise InputError(f"{lacking} has no setting {key!r}: scope it, as in {having[0]}.{key}")
+        if dot:
+            raise unknown(
+                "scope", scope, scopes, f"{key!r} must be scoped to the task or to an algorithm of this sweep."
+            )
+        if key in EnvSettings.model_fields or key in Sweep.model_fields:
+            spelling = f"--set env.{key}=..." if key in EnvSettings.model_fields else f"--{key.replace('_', '-')}"
+            raise InputError(f"{key} is not a setting of the algorithm: use {spelling}")
+        raise unknown("setting", key, {k: None for a in algorithms for k in a.agent_type.config_type.model_fields})
+
+
+def _resolve(sweep: Sweep, algorithm: Algorithm, task: Task, overrides: Mapping[str, Any], several: bool) -> RunRecord:
+    preset = algorithm.agent_type.preset(sweep.preset, task)
+    scopes = ("env.", *(f"{key.split('.')[0]}." for key in overrides if not _is_setting(key, algorithm)))
+    own = {key: value for key, value in overrides.items() if not key.startswith(scopes)}
+    own |= _within(algorithm.name, overrides)
+    of_env = _within("env", overrides)
+
+    config_type = algorithm.agent_type.config_type
+    config = _validate(config_type, preset.settings, own, f"{algorithm.name} setting").model_dump(mode="json")
+    env_defaults = {"time_limit": task.time_limit, "action_repeat": preset.action_repeat, "kwargs": dict(task.kwargs)}
+    env = _validate(EnvSettings, env_defaults, of_env, "task setting").model_dump(mode="json")
+
+    resolved = {**config, "env": env}
+    chosen = {key: _at(key, resolved) for key in sorted([*own, *(f"env.{key}" for key in of_env)])}
+    defaults = {**config_type.model_construct(**preset.settings).model_dump(mode="json", warnings=False)}
+    defaults["env"] = env_defaults
+    varied = {key.removeprefix(f"{algorithm.name}.") for key in sweep.grid}
+    if sweep.name:
+        parts, shown = [sweep.name, *[algorithm.name] * several], {k: v for k, v in chosen.items() if k in varied}
+    else:
+        parts, shown = [algorithm.name, *[sweep.preset] * (sweep.preset != "paper")], chosen
+
+    steps = sweep.steps or preset.steps
+    notes = list(algorithm.agent_type.preset(sweep.preset, task.configured(**env)).notes)
+    if sweep.preset == "paper" and not preset.published:
+        notes.append("the authors published no settings for this task, so the algorithm's defaults stand in")
+    if steps <= (warm_up := config.get("random_steps", 0) * env["action_repeat"]):
+        notes.append(f"the run ends within its {warm_up:,} random steps, and will learn nothing")
+    return RunRecord(
+        label="-".join([*parts, *(f"{key}={show(value)}" for key, value in shown.items())]),
+        algo=algorithm.identifier,
+        source=algorithm.source,
+        revision=algorithm.revision,
+        task=task.name,
+        seed=0,
+        preset=sweep.preset,
+        config=config,
+        env=env,
+        obs=sweep.obs,
+        departures={key: value for key, value in chosen.items() if value != _at(key, defaults)},
+        published_settings=preset.published,
+        notes=notes,
+        steps=steps,
+        eval_every=sweep.eval_every or preset.eval_every,
+        eval_episodes=sweep.eval_episodes or preset.eval_episodes,
+    )
+
+
+def show(value: Any) -> str:
+    """A setting's value, short and the same however it was typed."""
+    if isinstance(value, list):
+        return ",".join(map(show, value))
+    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
+
+
+def _is_setting(key: str, algorithm: Algorithm) -> bool:
+    return key.split(".")[0] in algorithm.agent_type.config_type.model_fields
+
+
+def _within(scope: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(f"{scope}."): value for key, value in settings.items() if key.startswith(f"{scope}.")}
+
+
+def _at(dotted_key: str, tree: Any) -> Any:
+    for key in dotted_key.split("."):
+        tree = tree.get(key) if isinstance(tree, Mapping) else None
+    return tree
+
+
+def _put(tree: Any, keys: list[str], value: Any) -> Any:
+    if not keys:
+        return value
+    tree = tree if isinstance(tree, Mapping) else {}
+    return {**tree, keys[0]: _put(tree.get(keys[0]), keys[1:], value)}
+
+
+def _validate(config_type: type[C], defaults: Mapping[str, Any], overrides: Mapping[str, Any], kind: str) -> C:
+    for key, value in overrides.items():
+        defaults = _put(defaults, key.split("."), value)
+    try:
+        return config_type.model_validate(defaults)
+    except ValidationError as error:
+        raise explain(error, config_type, kind) from None
+
+
+def _try_out(task: Task) -> None:
+    try:
+        with task.make() as env:
+            env.reset(seed=0)
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"cannot use task {task.name}: {cause.strip().splitlines()[0]}") from error

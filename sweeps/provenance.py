@@ -1,0 +1,52 @@
+"""What a run ran on: code, packages and hardware. It names no path and no host, since runs get published."""
+
+import json
+import platform
+import subprocess
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import mbbench
+
+PACKAGE = Path(mbbench.__file__).parent
+
+
+def commit() -> str | None:
+    """mbbench's own commit, with `-dirty` where its code has been edited."""
+    root = PACKAGE.resolve().parent
+    try:
+        if not (root / ".git").exists():
+            origin = json.loads(metadata.distribution("mbbench").read_text("direct_url.json") or "{}")
+            return origin.get("vcs_info", {}).get("commit_id")
+        git = ["git", "--no-optional-locks", "-C", str(root)]
+        head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True, stderr=subprocess.DEVNULL).strip()
+        edits = subprocess.check_output([*git, "status", "--porcelain", "--", "mbbench", "algos", "envs", "sweeps"])
+        return f"{head}-dirty" if edits else head
+    except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+        return None
+
+
+def describe(device: str, threads: int, commit: str | None) -> dict[str, Any]:
+    import torch
+
+    versions = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium", "mujoco")}
+    return {
+        "commit": commit,
+        "versions": {"mbbench": mbbench.__version__, "python": platform.python_version(), **versions},
+        "hardware": {"cpu": cpu_name(), "gpu": torch.cuda.get_device_name() if device == "cuda" else None},
+        "device": device,
+        "threads": threads,
+    }
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())

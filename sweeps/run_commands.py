@@ -1,0 +1,174 @@
+"""The commands that run things and look after them. Each imports what it needs when it is called."""
+
+import argparse
+import json
+import logging
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mbbench.errors import InputError
+
+if TYPE_CHECKING:
+    from mbbench.sweeps.sweep import Sweep
+
+log = logging.getLogger(__name__)
+
+_OUT = "results/runs"
+_SLURM_FLAGS = {
+    "partition": "the partition",
+    "account": "the account",
+    "qos": "the quality of service",
+    "constraint": "node features",
+    "time": "a job's limit: minutes, 12h or D-HH:MM:SS; a run that needs longer is requeued",
+    "gpus": "GPUs for a job, 0 or 1",
+    "cpus": "CPUs for a job",
+    "mem": "memory for a job, as in 16G",
+    "array-parallelism": "jobs that may run at once",
+}
+
+
+def add_commands(commands: Any) -> None:
+    def command(name: str, summary: str, run: Any) -> argparse.ArgumentParser:
+        parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        parser.set_defaults(run=run)
+        return parser
+
+    launch = command("launch", "start, resume or extend a sweep, and end with a table and a plot", _launch)
+    _add_run_options(launch)
+    add = launch.add_argument
+    add("--seeds", metavar="N|A-B|A,B,C", help="5 is seeds 0 to 4 (default: 1)")
+    add("--grid", action="append", metavar="KEY=[V,V]", help="run every value; several grids multiply")
+    add("--on", metavar="local|slurm", help="where the jobs run (default: local)")
+    add("--workers", metavar="N", help="local jobs at once (default: one for each core, or each GPU)")
+    add("--runs-per-gpu", metavar="N", help="runs that share a GPU in one job (default: 1)")
+    add("--dry-run", action="store_true", help="print the runs, their settings and their cost, and start nothing")
+    add = launch.add_argument_group("SLURM").add_argument
+    for flag, text in _SLURM_FLAGS.items():
+        add(f"--{flag}", help=text)
+    add("--setup", action="append", metavar="LINE", help="a shell line to run before each job")
+    add("--sbatch", action="append", metavar="OPTION[=VALUE]", help="any other sbatch option, without its dashes")
+    add("--detach", action="store_true", help="return once the jobs are submitted")
+
+    train = command("train", "one run in this process, for a debugger or profiler", _train)
+    _add_run_options(train)
+    train.add_argument("--seed", type=int, help="(default: 0)")
+
+    status = command("status", "show where each run stands", _status)
+    status.add_argument("--json", action="store_true", help="print a JSON document")
+    cancel = command("cancel", "stop a sweep and leave it resumable", _cancel)
+    clean = command("clean", "delete the checkpoints of finished runs; curves and weights stay", _clean)
+    for parser in (status, cancel, clean):
+        parser.add_argument("folder", nargs="?", default=_OUT, metavar="DIR", help=f"(default: {_OUT})")
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("algos", nargs="*", metavar="ALGO", help="a name from `mbbench list`, or your own as file.py:Class")
+    add("--env", dest="envs", nargs="+", action="extend", metavar="TASK", help="a task, a Gymnasium id, or 'paper'")
+    add("--steps", metavar="N", help="simulator steps, warm-up included, as in 125k (default: the preset's)")
+    add("--preset", metavar="paper|quick", help="the authors' settings (default), or small ones that learn in minutes")
+    add("--obs", metavar="state", help="what the agent observes")
+    add("--set", action="append", metavar="KEY=VALUE", help="a setting: lr=1e-3, mbpo.elites=3, env.time_limit=500")
+    add("--file", action="append", metavar="SWEEP.toml", help="options from a file; later files and flags override it")
+    add("--name", metavar="LABEL", help="what the runs are called (default: the algorithm and its overrides)")
+    add("--out", metavar="DIR", help=f"where the runs go (default: {_OUT})")
+    add("--restart", action="store_true", help="archive earlier runs of the same name, and start again")
+    add("--eval-every", metavar="N", help="steps between evaluations")
+    add("--eval-episodes", metavar="N", help="episodes in an evaluation")
+    add("--device", metavar="auto|cpu|cuda", help="(default: auto, a GPU if there is one)")
+    add("--threads", metavar="N", help="CPU threads for a run (default: 1, or the cores divided among --workers)")
+    add("--checkpoint-every", metavar="SECONDS", help="the least time between checkpoints (default: 60)")
+    add("--deterministic", action="store_true", default=None, help="bit-identical runs on a GPU too, more slowly")
+    add("--tensorboard", action="store_true", default=None, help="mirror the metrics to TensorBoard")
+    add("--wandb", action="store_true", default=None, help="mirror the metrics to Weights & Biases")
+
+
+def _sweep(args: argparse.Namespace) -> "Sweep":
+    from mbbench.sweeps.sweep import Slurm, Sweep, parse_assignment
+
+    given = {key: value for key, value in vars(args).items() if value not in (None, [])}
+    options = {key: given[key] for key in Sweep.model_fields if key in given}
+    for key in {"set", "grid"} & options.keys():
+        options[key] = dict(map(parse_assignment, options[key]))
+    if "seed" in given:
+        options["seeds"] = [given["seed"]]
+    if slurm := {key: given[key] for key in Slurm.model_fields if key in given}:
+        if "sbatch" in slurm:
+            slurm["sbatch"] = {
+                key: value if equals else True for key, equals, value in (o.partition("=") for o in slurm["sbatch"])
+            }
+        options["slurm"] = slurm
+    sweep = Sweep.load(*given.get("file", []), **options)
+    if slurm and sweep.on != "slurm":
+        raise InputError(f"--{next(iter(slurm)).replace('_', '-')} is a SLURM option: add --on slurm")
+    return sweep
+
+
+def _launch(args: argparse.Namespace) -> int:
+    sweep = _sweep(args)
+
+    from mbbench.analysis.summary import summarise
+    from mbbench.runs import safe_name
+    from mbbench.sweeps.launcher import dry_run, launch
+
+    if args.dry_run:
+        print(dry_run(sweep, restart=args.restart))
+        return 0
+    runs = launch(sweep, restart=args.restart, detach=args.detach)
+    if any(run.active for run in runs):
+        log.info("Follow them with `mbbench status %s`; the same launch prints the results.", sweep.out)
+        return 0
+    print(summarise([run.path for run in runs], sweep.out / safe_name("+".join(dict.fromkeys(r.label for r in runs)))))
+    sys.stdout.flush()
+    unfinished = [run for run in runs if run.state != "finished"]
+    for run in unfinished:
+        log.error("%s %s: %s (see %s)", run.name, run.state, run.message, Path(run.path, "log.txt"))
+    return 1 if unfinished else 0
+
+
+def _train(args: argparse.Namespace) -> int:
+    sweep = _sweep(args)
+
+    from mbbench.sweeps.launcher import train
+    from mbbench.sweeps.runtime import keep_freed_memory
+
+    keep_freed_memory()
+    run = train(sweep, restart=args.restart)
+    if run.state != "finished":
+        log.error("%s %s: %s", run.name, run.state, run.message)
+        return 1
+    print(f"{run.name}: return {run.latest_return:.1f} at step {run.step:,}, in {run.path}")
+    return 0
+
+
+def _status(args: argparse.Namespace) -> int:
+    from mbbench.sweeps.progress import plain_table
+    from mbbench.sweeps.status import status
+
+    runs = status(args.folder)
+    print(
+        json.dumps({"format": 1, "runs": list(map(asdict, runs))}, indent=2, default=str)
+        if args.json
+        else plain_table(runs)
+    )
+    return 0
+
+
+def _cancel(args: argparse.Namespace) -> int:
+    from mbbench.sweeps.manage import cancel
+
+    runs = cancel(args.folder)
+    stopped = sum(not run.active for run in runs)
+    print(
+        f"Stopped {stopped} of {len(runs)} active runs. The same launch resumes them." if runs else "No run is active."
+    )
+    return 0 if stopped == len(runs) else 1
+
+
+def _clean(args: argparse.Namespace) -> int:
+    from mbbench.sweeps.manage import clean
+
+    print(f"Freed {clean(args.folder) / 1e6:,.1f} MB.")
+    return 0

@@ -1,0 +1,141 @@
+"""Takes one run as far as it goes, under its lock, and keeps its status and log true whatever happens."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from mbbench.algos.context import Turn
+from mbbench.errors import InputError
+from mbbench.runs import RunFolder, RunRecord, Status
+from mbbench.sweeps import provenance, runtime
+from mbbench.sweeps.episode import Diverged
+from mbbench.sweeps.job import JobOptions, check_sources
+from mbbench.sweeps.locks import holding
+from mbbench.sweeps.loop import Training, build
+from mbbench.sweeps.mirrors import mirrored
+from mbbench.sweeps.stop import Stop
+
+log = logging.getLogger(__name__)
+
+
+def work_on(folder: RunFolder, options: JobOptions, stop: Stop, turn: Turn) -> Exception | None:
+    """Returns the error with which the run failed, if it did. A run that is taken or over is left alone."""
+    # A shared file system keeps a dead node's locks for a minute or so.
+    with holding(folder, patience=120 if options.on_slurm else 3) as mine:
+        status = folder.status() or Status()
+        if not mine or status.state in ("finished", "diverged"):
+            return None
+        reporter = _Reporter(folder, status, interval=10 if options.on_slurm else 1)
+        with _logging_to(folder, reporter):
+            try:
+                reporter.write(state="running", message="", host=socket.gethostname(), pid=os.getpid())
+                finished = _train(folder, options, stop, turn, reporter)
+                reporter.write(state="finished" if finished else "interrupted", message="" if finished else stop.cause)
+            except Diverged as error:
+                reporter.end("diverged", str(error))
+            except Exception as error:
+                log.debug("traceback", exc_info=True)
+                reporter.end(
+                    "failed", str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+                )
+                return error
+    return None
+
+
+def _train(folder: RunFolder, options: JobOptions, stop: Stop, turn: Turn, reporter: "_Reporter") -> bool:
+    check_sources(options)
+    record, device = folder.record(), runtime.choose_device(options.device)
+    with runtime.tuned(device, options.threads, options.deterministic), ExitStack() as stack:
+        agent, env = build(record, device, compile=not options.deterministic, turn=turn)
+        stack.enter_context(env)
+        training = reporter.training = Training(folder, record, agent, env, options.checkpoint_every)
+        stack.enter_context(training.eval_env)
+        record = _add_segment(
+            folder, record, training.step, provenance.describe(device.type, options.threads, options.commit)
+        )
+        training.mirror = stack.enter_context(mirrored(folder, record, training.step, options))
+
+        def keep_going() -> bool:
+            reporter.beat(training)
+            if device.type == "cpu" or not training.learning:
+                with turn.away():  # nothing else would give the other runs of a pack their turn
+                    pass
+            return not stop
+
+        return training.run(keep_going)
+
+
+def _add_segment(folder: RunFolder, record: RunRecord, step: int, setting: dict[str, Any]) -> RunRecord:
+    segments = [segment for segment in record.segments if segment["from_step"] < step]
+    last = segments[-1] if segments else {}
+    if changed := [key for key, value in setting.items() if last.get(key, "absent") != value]:
+        segments.append({"from_step": step, "started": provenance.now(), **setting})
+    if last and (changed := [key for key in changed if key != "commit"]):
+        log.warning("resumed with other %s, so it may differ from an uninterrupted run", " and ".join(changed))
+    record = record.model_copy(update={"segments": segments})
+    folder.write(record)
+    return record
+
+
+class _Reporter(logging.Handler):
+    """Keeps `status.json` up to date. Warnings that are logged during the run go into it."""
+
+    def __init__(self, folder: RunFolder, status: Status, interval: float) -> None:
+        super().__init__(logging.WARNING)
+        self.folder, self.status, self.interval = folder, status, interval
+        self.training: Training | None = None
+        self._last_beat = 0.0
+        self._pace: deque[tuple[float, int]] = deque(maxlen=int(600 / interval))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.status.warnings:
+            self.status = self.status.model_copy(update={"warnings": [*self.status.warnings[-9:], message]})
+
+    def beat(self, training: Training) -> None:
+        if (now := time.monotonic()) - self._last_beat < self.interval:
+            return
+        self._last_beat, seconds_left = now, None
+        if training.learning:  # the pace of the random steps says nothing
+            self._pace.append((now, training.step))
+            since, from_step = self._pace[0]
+            if training.step > from_step:
+                seconds_left = round(
+                    (training.record.steps - training.step) * (now - since) / (training.step - from_step)
+                )
+        self.write(seconds_left=seconds_left)
+
+    def write(self, **changes: Any) -> None:
+        if self.training:
+            changes |= {"step": self.training.step, "latest_return": self.training.latest_return}
+        self.status = self.status.model_copy(update={"seconds_left": None, **changes})
+        self.folder.write(self.status)
+
+    def end(self, state: str, cause: str) -> None:
+        message = f"at step {self.training.step}: {cause}" if self.training else cause
+        log.debug("%s %s", state, message)
+        with suppress(OSError):  # on a full disk, the launcher sees a run that ended without a word
+            self.write(state=state, message=message)
+
+
+@contextmanager
+def _logging_to(folder: RunFolder, reporter: _Reporter) -> Iterator[None]:
+    file = logging.FileHandler(folder.log, encoding="utf-8")
+    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger, thread = logging.getLogger("mbbench"), threading.get_ident()
+    logger.setLevel(logging.DEBUG)
+    for handler in (file, reporter):
+        handler.addFilter(lambda record: record.thread == thread)  # the runs of a pack share the logger
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for handler in (file, reporter):
+            logger.removeHandler(handler)
+        with suppress(OSError):
+            file.close()
