@@ -94,8 +94,13 @@ class Curves:
     def tasks(self) -> list[str]:
         return list(dict.fromkeys(curve.task for curve in self.all))
 
+    def renamed(self, algo: Callable[[str], str] = str, env: Callable[[str], str] = str) -> "Curves":
+        runs = [replace(run, algo=algo(run.algo), env=env(run.env)) for run in self.runs]
+        summaries = [replace(one, algo=algo(one.algo), env=env(one.env)) for one in self.summaries]
+        return replace(self, runs=runs, summaries=summaries)
+
     def by_task(self) -> dict[str, "Curves"]:
-        runs, summaries = (grouped(curves, lambda curve: curve.task) for curves in (self.runs, self.summaries))
+        runs, summaries = grouped(self.runs, lambda run: run.task), grouped(self.summaries, lambda one: one.task)
         return {task: replace(self, runs=runs.get(task, []), summaries=summaries.get(task, [])) for task in self.tasks}
 
     def points(self) -> pd.DataFrame:

@@ -30,3 +30,5 @@ class Protocol:
     obs: str | None = None
     action_repeat: int | None = None
     smoothing: Smoothing | None = None
+    budget: int | None = None
+    """The last step that counts when the curve serves as a reference."""

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib as mpl
 import seaborn as sns
@@ -42,15 +42,15 @@ _SETTINGS: dict[Any, Any] = {
 @dataclass(frozen=True)
 class Look:
     colour: str
-    dashes: str
+    dashes: Literal["-", "--", "-.", ":"]
 
 
 def looks(curves: Curves) -> dict[str, Look]:
-    """A look per label. Built-in algorithms keep their colour from one call to the next; published curves are dashed."""
+    """A look per label. Built-in algorithms always have the same colour, and published curves are dashed."""
     published = {curve.algo for curve in curves.all if curve.published}
     chosen = {algo: Look(_COLOURS[_RESERVED.index(algo)], "-") for algo in curves.algos if algo in _RESERVED}
     free = [colour for colour in _COLOURS if Look(colour, "-") not in chosen.values()]
-    spare = [Look(colour, "-") for colour in free] + [Look(c, dashes) for dashes in ("-.", ":") for c in _COLOURS]
+    spare = [Look(c, "-") for c in free] + [Look(c, "-.") for c in _COLOURS] + [Look(c, ":") for c in _COLOURS]
     others = sorted(set(curves.algos) - published - set(chosen))
     chosen |= {algo: spare[index % len(spare)] for index, algo in enumerate(others)}
     muted = [*_GREYS, *free[len(others) :], *_COLOURS]

@@ -1,7 +1,7 @@
 """Tables for the terminal, Markdown, LaTeX and spreadsheets. In each, a user's label stays text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -46,6 +46,12 @@ def improvement_rows(table: pd.DataFrame) -> Rows:
     return [["X", "Y", "P(X > Y)"], *body]
 
 
+def formatted(tables: Mapping[str, pd.DataFrame]) -> dict[str, Rows]:
+    """Those of a comparison's tables that are for reading, not only for plotting."""
+    formats = {"tasks": task_rows, "aggregate": aggregate_rows, "improvement": improvement_rows}
+    return {name: rows(tables[name]) for name, rows in formats.items() if len(tables.get(name, ()))}
+
+
 def task_blocks(table: pd.DataFrame, quantity: str) -> list[str]:
     """The per-task table for a terminal, as a block per task."""
     blocks = []
@@ -86,7 +92,15 @@ def latex(rows: Rows) -> str:
     return "\n".join([begin, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
-def csv(table: pd.DataFrame, missing: str = "") -> str:
+def points_csv(points: pd.DataFrame) -> str:
+    """A diverged run's last value is written as `nan`, since an empty cell would read back as no value at all."""
+    values = points.iloc[:, 4]
+    return csv(
+        points.assign(**{values.name: values.astype(object).where(values.notna(), "nan")}) if values.hasnans else points
+    )
+
+
+def csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which the readers take off again."""
 
     def guarded(cell: object) -> object:
@@ -96,4 +110,4 @@ def csv(table: pd.DataFrame, missing: str = "") -> str:
     safe = table.copy()
     for name in safe.select_dtypes(exclude="number"):
         safe[name] = safe[name].map({cell: guarded(cell) for cell in safe[name].unique()})
-    return str(safe.rename(columns=guarded).to_csv(index=False, na_rep=missing, lineterminator="\n"))
+    return str(safe.rename(columns=guarded).to_csv(index=False, lineterminator="\n"))

@@ -10,4 +10,4 @@ def test_every_kind_of_run_is_counted(write_run, tmp_path):
     assert "1000 [1000, 1000]" in printed
     assert "1 failed and left out, 1 unfinished and left out" in printed
     assert "Reacher: no run has a curve to score" in printed
-    assert (tmp_path / "out" / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert next((tmp_path / "out").glob("*.png")).read_bytes().startswith(b"\x89PNG")

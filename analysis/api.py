@@ -1,0 +1,180 @@
+"""The Python functions behind `curves`, `compare`, `validate` and `report`.
+
+`data` is a path, a DataFrame, or a list of them. The reading options are keywords named like the flags: `algo`, `env`,
+`x`, `y`, `seed_column`, `step_scale` and `step_offset`. Bad input raises `InputError`, and what the readers took or
+skipped goes to the `mbbench` logger.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+import pandas as pd
+
+from mbbench.analysis.data import Curves
+from mbbench.analysis.load import Data, load
+from mbbench.analysis.names import UNNAMED_TASK
+from mbbench.analysis.published import catalogue
+from mbbench.analysis.readers.log import NotALogError, Reading
+from mbbench.analysis.text import listed
+from mbbench.analysis.verdict.references import Against, Published, stand_ins
+from mbbench.analysis.verdict.results import Validation
+from mbbench.analysis.verdict.rule import MARGIN
+from mbbench.analysis.verdict.validation import check_options, random_returns, run_validation
+from mbbench.errors import InputError
+
+if TYPE_CHECKING:  # the plotting libraries take a second to import, which `curves` and `validate` need not pay
+    from mbbench.analysis.comparison import Comparison
+
+log = logging.getLogger(__name__)
+
+
+class ReadingOptions(TypedDict, total=False):
+    algo: str | None
+    env: str | None
+    x: str | None
+    y: str | None
+    seed_column: str | None
+    step_scale: float
+    step_offset: float
+
+
+def curves(data: Data, **reading: Unpack[ReadingOptions]) -> pd.DataFrame:
+    """The points, with the columns `algo`, `env`, `seed`, `env_step` and `return`."""
+    return load(data, Reading(**reading)).points()
+
+
+def compare(
+    data: Data,
+    published: str | Sequence[str] = (),
+    *,
+    out: str | os.PathLike[str] | None = None,
+    random_return: float | None = None,
+    **reading: Unpack[ReadingOptions],
+) -> Comparison:
+    """Scores the curves beside the published ones named as `ALGO` or `ALGO:SOURCE`, and saves the result in `out`."""
+    from mbbench.analysis.comparison import Comparison
+
+    check_options(MARGIN, random_return)
+    names = [published] if isinstance(published, str) else list(published)
+    for name in names:
+        catalogue.named(name)
+    own = load(data, Reading(**reading))
+    comparison = Comparison(own + _published(own, names), random_returns(own, random_return))
+    if out is not None:
+        comparison.save(out)
+    return comparison
+
+
+def validate(
+    data: Data,
+    published: str | None = None,
+    *,
+    against: Data | None = None,
+    margin: float = MARGIN,
+    random_return: float | None = None,
+    **reading: Unpack[ReadingOptions],
+) -> Validation:
+    """Says whether each label reproduces its published curves, those named by `published`, or the ones in `against`."""
+    check_options(margin, random_return)
+    own, references = _both_sides(data, published, against, Reading(**reading))
+    if not _holds_returns(own):
+        raise InputError(f"a verdict is about returns, so it cannot be given for --y {own.quantity}")
+    if not own.runs:
+        raise InputError(f"{listed(own.algos)} is only a mean over runs, and a verdict needs the single seeds")
+    validation, _ = run_validation(own, references, margin, random_return)
+    if not validation.algos:
+        reason = validation.tasks[0].reason
+        raise InputError(reason if "--" in reason else f"{reason} Choose a reference with --published or --against.")
+    if any(task.seeds < 3 for task in validation.tasks) and len(own.algos) > 1 and not own.runs[0].settings:
+        log.info(
+            "the logs were read as %s. If they are seeds of one experiment, name it with --algo.", listed(own.algos)
+        )
+    return validation
+
+
+def report(
+    data: Data,
+    out: str | os.PathLike[str] = "report.html",
+    *,
+    published: str | None = None,
+    against: Data | None = None,
+    margin: float = MARGIN,
+    random_return: float | None = None,
+    **reading: Unpack[ReadingOptions],
+) -> Path:
+    """Writes verdicts, plots, settings and provenance as one HTML page, and returns its path."""
+    from mbbench.analysis.comparison import Comparison, write
+    from mbbench.analysis.report import page
+
+    check_options(margin, random_return)
+    if Path(out).suffix.lower() not in (".html", ".htm"):  # a slip such as `--out runs.csv` would overwrite data
+        raise InputError(f"the report is one HTML file, so --out must end in .html, not {out}")
+    own, references = _both_sides(data, published, against, Reading(**reading))
+    validation, overlays, problem = None, Curves(), None
+    if isinstance(references, Published):
+        references.tolerant = published is None
+    if _holds_returns(own) and own.runs:
+        validation, overlays = run_validation(own, references, margin, random_return)
+        if isinstance(references, Published):
+            overlays += stand_ins(own, overlays, references)
+            problem = references.unavailable
+    if problem:
+        log.warning("the report lacks published curves: %s", problem)
+    comparison = Comparison(own, random_returns(own, random_return), overlays)
+    return write(Path(out), page(own + overlays, comparison, validation, problem).encode(errors="replace"))
+
+
+def _holds_returns(own: Curves) -> bool:
+    """In another codebase's log, whatever column the user chose may be the return."""
+    return own.quantity == "return" or not any(run.settings for run in own.runs)
+
+
+def _published(own: Curves, names: Sequence[str]) -> Curves:
+    if names and not _holds_returns(own):
+        raise InputError(f"published curves hold returns, so they cannot be shown beside --y {own.quantity}")
+    found: dict[tuple[str, str], Curves] = {}
+    finder = Published()
+    examples = {(curve.task, curve.protocol.obs): curve for curve in own.all}.values()
+    for name in names:
+        results = [replace(finder, name=name).find(curve) for curve in examples]
+        reasons = [result for result in results if isinstance(result, str)]
+        if len(reasons) == len(results):
+            raise InputError(f"--published {name}: {reasons[0]}")
+        for reason in reasons:
+            log.info("%s", reason)
+        found |= {(one.algos[0], one.tasks[0]): one for one in results if isinstance(one, Curves)}
+    return sum(found.values(), Curves())
+
+
+def _both_sides(
+    data: Data, published: str | None, against: Data | None, reading: Reading
+) -> tuple[Curves, Published | Against]:
+    if against is None:
+        if published:
+            catalogue.named(published)
+        return load(data, reading), Published(published)
+    if published:
+        raise InputError("give either --published or --against, not both")
+    own = load(data, reading, warn_of_unused=False)
+    # The options describe the logs under test. If those are all run folders, they can only mean the other side's.
+    ours_only = all(run.settings for run in own.runs) and not own.summaries
+    other = replace(reading, algo=None) if ours_only else replace(reading, algo=None, step_scale=1, step_offset=0)
+    try:
+        theirs = load(against, other)
+    except NotALogError:
+        if ours_only:
+            raise
+        theirs = load(against, Reading(env=reading.env))
+    if len(own.tasks) == len(theirs.tasks) == 1 and UNNAMED_TASK in (*own.tasks, *theirs.tasks):
+        env = max(own.all[0].env, theirs.all[0].env, key=lambda name: name != UNNAMED_TASK)
+        if env != UNNAMED_TASK:
+            log.info("only one side names its task, so both are taken to be on %s", env)
+        own, theirs = (side.renamed(env=lambda _: env) for side in (own, theirs))
+    clashing = set(theirs.algos) & set(own.algos)
+    return own, Against(theirs.renamed(algo=lambda algo: f"{algo} (reference)" if algo in clashing else algo))

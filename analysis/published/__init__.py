@@ -1,0 +1,1 @@
+"""Published learning curves: where they are, how they were measured, and how to get them."""

@@ -1,0 +1,148 @@
+"""What is known about the published curves without downloading them. This imports no numerical library."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from mbbench.analysis import text
+from mbbench.analysis.names import CONTROL_TASKS, algorithm_name, task_family
+from mbbench.analysis.protocol import RETURN_WORDS, Protocol
+from mbbench.errors import unknown
+
+CONTROL_CEILING = 1000.0
+"""No DeepMind Control episode pays more."""
+
+
+@dataclass(frozen=True)
+class File:
+    algo: str
+    envs: tuple[str, ...]
+    path: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    repository: str
+    commit: str
+    licence: str
+    citation: str
+    seeds: str
+    settings: str
+    protocol: Protocol
+    files: tuple[File, ...]
+    simulator: str = "dm_control"
+    caveat: str = ""
+    summary_of: int | None = None
+    """Where set, the files' seeds were made up from the mean and deviation of this many runs."""
+    step_offsets: Mapping[str, int] = field(default_factory=dict)
+
+    def address(self, file: File) -> str:
+        """The same below GitHub's raw host, a mirror and the cache."""
+        return f"{self.repository}/{self.commit}/{file.path}"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One algorithm's curves in one source."""
+
+    algo: str
+    source: Source
+
+    @property
+    def label(self) -> str:
+        return f"{self.algo}:{self.source.name}"
+
+    @property
+    def tasks(self) -> list[str]:
+        envs = (env for file in self.source.files if file.algo == self.algo for env in file.envs)
+        return sorted({task_family(env) for env in envs})
+
+    def protocol(self, task: str) -> Protocol:
+        return replace(self.source.protocol, budget=_document("catalogue")["budgets"].get(self.algo, {}).get(task))
+
+    def files(self, task: str) -> list[File]:
+        return [file for file in self.source.files if file.algo == self.algo and task in map(task_family, file.envs)]
+
+
+@cache
+def _document(name: str) -> dict[str, Any]:
+    return tomllib.loads(files("mbbench.analysis.published").joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def sources() -> list[Source]:
+    entries = [entry | {"files": _document("files")[key]} for key, entry in _document("catalogue")["sources"].items()]
+    return TypeAdapter(list[Source]).validate_python(entries)
+
+
+@cache
+def references() -> dict[str, list[Reference]]:
+    """By algorithm, in the order in which they serve as defaults."""
+    held = {(file.algo, source.name): source for source in sources() for file in source.files}
+    defaults = _document("catalogue")["defaults"]
+    return {algo: [Reference(algo, held[algo, name]) for name in names] for algo, names in defaults.items()}
+
+
+def named(name: str) -> list[Reference]:
+    """What `ALGO` or `ALGO:SOURCE` may stand for."""
+    algo, _, source = name.lower().partition(":")
+    algo = algorithm_name(algo)
+    if algo not in references():
+        raise unknown("published algorithm", algo, references(), "`mbbench list published` shows them all.")
+    matching = [reference for reference in references()[algo] if source in ("", reference.source.name)]
+    if not matching:
+        raise unknown("published source", f"{algo}:{source}", [reference.label for reference in references()[algo]])
+    return matching
+
+
+def choose(candidates: list[Reference], task: str, obs: str | None = None) -> Reference | None:
+    """The first that has the task, and the same kind of observation if any does."""
+    holding = [reference for reference in candidates if task in reference.tasks]
+    return min(holding, key=lambda reference: obs not in (None, reference.source.protocol.obs), default=None)
+
+
+def other_variant(candidates: list[Reference], task: str) -> str | None:
+    """A published task that is easily taken for this one, as HumanoidTruncatedObs is for Humanoid."""
+    other = task.removesuffix("TruncatedObs") if task.endswith("TruncatedObs") else f"{task}TruncatedObs"
+    return other if choose(candidates, other) else None
+
+
+def random_return(task: str) -> float | None:
+    entry = _document("random_returns").get(task)
+    return float(entry["mean"]) if entry else None
+
+
+def yardstick(task: str) -> float | None:
+    return CONTROL_CEILING if task in CONTROL_TASKS else _document("catalogue")["yardsticks"].get(task)
+
+
+def cited_figures(algo: str | None, task: str) -> Iterator[str]:
+    for entry in _document("catalogue")["figures"]:
+        if entry["algo"] == algo and task in entry["returns"]:
+            when = f" at {text.short(entry['step'])} steps" if "step" in entry else ""
+            yield f"For comparison only, the paper reports {entry['returns'][task]}{when} ({entry['citation']})."
+
+
+def listing() -> str:
+    """The catalogue, for a terminal."""
+    blocks = []
+    for candidates in references().values():
+        for reference in candidates:
+            source, protocol = reference.source, reference.source.protocol
+            tasks = [task + "*" * (choose(candidates, task, protocol.obs) is reference) for task in reference.tasks]
+            facts = [f"seeds: {source.seeds}", f"from {protocol.obs}", RETURN_WORDS[protocol.returns]]
+            facts += [str(protocol.smoothing)] if protocol.smoothing else []
+            lines = [
+                "; ".join(facts),
+                " ".join(tasks),
+                f"{source.citation}. {source.repository}@{source.commit[:10]}, {source.licence}",
+            ]
+            blocks.append("\n".join([reference.label, *(text.paragraph(line, "  ", "    ") for line in lines)]))
+    return "\n\n".join([*blocks, "* The default for this algorithm, task and kind of observation."])

@@ -1,0 +1,67 @@
+"""Published curves in the data model, read by the same readers as any log."""
+
+import numpy as np
+
+from mbbench.analysis.data import Curves, Run, Series, Summary
+from mbbench.analysis.names import task_family, task_name
+from mbbench.analysis.published.catalogue import File, Reference, Source, sources
+from mbbench.analysis.published.download import local_copy
+from mbbench.analysis.readers.files import read_file
+from mbbench.analysis.readers.log import Log, Reading
+from mbbench.analysis.readers.paths import read_name
+
+
+class Library:
+    """Reads each file once, however many tasks it holds."""
+
+    def __init__(self) -> None:
+        self._logs: dict[str, list[Log]] = {}
+
+    def curves(self, reference: Reference, task: str) -> Curves:
+        source, runs = reference.source, []
+        for file in reference.files(task):
+            for log in self._read(source, file):
+                if len(file.envs) > 1 and task_family(task_name(log.env or "")) != task:
+                    continue
+                steps = log.series.steps + source.step_offsets.get(reference.algo, 0)
+                run = Run(
+                    algo=reference.label,
+                    env=next(env for env in file.envs if task_family(env) == task),
+                    seed=log.seed or read_name(log.column or file.path).seed or "0",
+                    series=Series(steps, log.series.values),
+                    source=reference.label,
+                    protocol=reference.protocol(task),
+                    published=True,
+                    checksums={source.address(file): file.sha256},
+                )
+                runs.append(run)
+        return Curves(summaries=[unmixed(runs, source.summary_of)]) if source.summary_of else Curves(runs)
+
+    def _read(self, source: Source, file: File) -> list[Log]:
+        if file.sha256 not in self._logs:
+            self._logs[file.sha256] = read_file(local_copy(source, file), Reading(), note=lambda _: None)
+        return self._logs[file.sha256]
+
+
+def unmixed(made_up: list[Run], count: int) -> Summary:
+    """The mean and deviation from which a file's seeds were made up. Its row for step 0 is another algorithm's."""
+    first = made_up[0]
+    real = first.series.steps > 0
+    values = np.array([run.series.values[real] for run in made_up])
+    return Summary(
+        algo=first.algo,
+        env=first.env,
+        series=Series(first.series.steps[real], values.mean(axis=0)),
+        deviation=values.std(axis=0),
+        count=count,
+        source=first.source,
+        protocol=first.protocol,
+        published=first.published,
+        checksums=first.checksums,
+    )
+
+
+def made_up_seeds(checksum: str) -> tuple[Source, File] | None:
+    """The catalogue's entry, if a user's file is one of those whose seeds are not runs."""
+    held = ((source, file) for source in sources() if source.summary_of for file in source.files)
+    return next(((source, file) for source, file in held if file.sha256 == checksum), None)

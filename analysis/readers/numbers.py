@@ -1,0 +1,83 @@
+"""Numbers in cells, as programs write them and as spreadsheets in any locale save them."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from mbbench.analysis.data import Array
+from mbbench.errors import InputError
+
+_ABSENT = ["", "na", "n/a", "#n/a", "null", "none", "-", "--"]
+_GROUPED = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:{re.escape(mark)}\d{{3}})+" for mark in ",."}
+_NUMBER = re.compile(r"[+\-−]?(?:[.,]?\d[\d.,'\u2019\s]*(?:e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+
+
+def looks_numeric(cell: object) -> bool:
+    return isinstance(cell, int | float | np.number) or bool(_NUMBER.fullmatch(str(cell).strip()))
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether a column has any number in it: a cheap first look, which `parse` then makes exact."""
+    if column.dtype != object:
+        return bool(pd.api.types.is_numeric_dtype(column) and column.notna().any())
+    return any(looks_numeric(cell) and str(cell).lower() != "nan" for cell in column)
+
+
+def parse(column: pd.Series, *, whole: bool = False, semicolons: bool = False) -> tuple[Array, Array]:
+    """The values, and which cells were filled: a logged NaN is a value, while an empty cell is none.
+
+    `whole` says that the column counts something, so that `1.000` and `1,000` are a thousand. The column's index
+    holds the places that an error names.
+    """
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float, na_value=np.nan), np.ones(len(column), bool)
+    cells = column.astype(str)
+    filled = (cells != "").to_numpy()
+    values = np.full(len(cells), np.nan)
+    try:
+        values[filled] = cells.to_numpy()[filled].astype(float)
+        if not (whole and _grouped_by_points(cells[filled], semicolons)):
+            return values, filled
+    except ValueError:
+        pass
+    cells = cells.str.replace(r"[\s'\u2019]", "", regex=True).str.replace("−", "-")
+    filled = ~cells.str.lower().isin(_ABSENT).to_numpy()
+    plain = _plain(cells[filled], whole, semicolons)
+    values = np.full(len(cells), np.nan)
+    for position, place, cell in zip(np.flatnonzero(filled), plain.index, plain, strict=True):
+        try:
+            values[position] = float(cell)
+        except ValueError:
+            found = str(column.iloc[position])[:40]
+            raise InputError(f"{column.index.name} {place}: {found!r} in {column.name} is not a number") from None
+    return values, filled
+
+
+def _grouped_by_points(cells: pd.Series, semicolons: bool) -> bool:
+    if not semicolons:
+        return False
+    pointed = cells[cells.str.contains(".", regex=False)]
+    return bool(len(pointed) and pointed.str.fullmatch(_GROUPED["."]).all())
+
+
+def _plain(cells: pd.Series, whole: bool, semicolons: bool) -> pd.Series:
+    """The cells with a decimal point and no thousands marks."""
+    commas, points = (cells[cells.str.contains(mark, regex=False)] for mark in ",.")
+    could_group_by_comma = commas.str.fullmatch(_GROUPED[","] + r"(?:\.\d*)?").all()
+    could_group_by_point = points.str.fullmatch(_GROUPED["."] + r"(?:,\d*)?").all()
+    if commas.empty:
+        several = points.str.count(r"\.").max() > 1
+        decimal_comma = could_group_by_point and (several or (whole and semicolons))
+    elif could_group_by_comma == could_group_by_point:
+        if could_group_by_comma and not whole and not semicolons:
+            raise InputError(
+                f"{cells.index.name} {commas.index[0]}: the comma in {commas.iloc[0]!r} ({cells.name}) could mark "
+                "decimals or thousands. Save the numbers with a decimal point and no thousands marks."
+            )
+        decimal_comma = could_group_by_comma and not whole
+        if not could_group_by_comma:  # both marks serve as the decimal one, or a cell is no number at all
+            return cells.str.replace(",", ".")
+    else:
+        decimal_comma = could_group_by_point
+    return cells.str.replace(".", "").str.replace(",", ".") if decimal_comma else cells.str.replace(",", "")

@@ -1,0 +1,235 @@
+"""A table in any layout, as logs: tidy, with a column per run, or with a row per metric."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mbbench.analysis.data import Array, Series
+from mbbench.analysis.readers import columns, numbers
+from mbbench.analysis.readers.log import Log, NotALogError, Note, Reading
+from mbbench.analysis.readers.paths import read_name
+from mbbench.analysis.readers.rows import in_order
+from mbbench.analysis.tables import FORMULA_START
+from mbbench.analysis.text import count, listed
+from mbbench.errors import InputError
+
+_LARGEST_STEP = 1e15
+
+
+def read_table(table: pd.DataFrame, reading: Reading, note: Note, semicolons: bool = False) -> list[Log]:
+    return _Table(table, reading, note, semicolons).logs()
+
+
+class _Table:
+    def __init__(self, table: pd.DataFrame, reading: Reading, note: Note, semicolons: bool) -> None:
+        self.reading, self.note, self.semicolons = reading, note, semicolons
+        names = pd.Series([str(name).strip() for name in table.columns], dtype=object)
+        copy = names.groupby(names).cumcount()
+        # Numbered, so that a repeated heading is an ambiguity to report, and one of them can be chosen.
+        self.repeated = {name: f"{name} ({number + 1})" for name, number in zip(names, copy, strict=True) if number}
+        self.table = table.set_axis([f"{n} ({k + 1})" if k else n for n, k in zip(names, copy, strict=True)], axis=1)
+        self.names = [name for name, original in zip(self.table, names, strict=True) if original]
+
+    def logs(self) -> list[Log]:
+        step = self._step_column()
+        naming = {"algo": self._first(columns.ALGO), "env": self._first(columns.ENV), "seed": self._seed_column()}
+        roles = {role: name for role, name in naming.items() if name}
+        metric = self._keep_one_metric()
+        others = [name for name in self.names if name not in (step, *roles.values())]
+        values, wide = self._value_columns(others, plain=metric is not None, has_seed="seed" in roles)
+        for name in (step, *values, *roles.values()):
+            if name in self.repeated and name not in (self.reading.x, self.reading.y):
+                self._distinct([name, self.repeated[name]], f"column {name}", "--x or --y")
+        steps = self._steps(step)
+        logs = [log for name in values for log in self._runs(steps, name, roles, others, wide)]
+        if metric:
+            logs = [replace(log, returns=columns.kind_of_return(metric)) for log in logs]
+        taken = f"{count(len(values), 'column')} ({listed(values, 2)})" if wide else metric or values[0]
+        seed = "one per column" if wide else roles.get("seed", "from the path")
+        extra = "".join(f", {role} = {roles[role]}" for role in ("algo", "env") if role in roles)
+        self.note(f"step = {step}, return = {taken}, seed = {seed}{extra}")
+        return logs
+
+    def _first(self, wanted: Sequence[str]) -> str | None:
+        return next(iter(columns.find(self.names, wanted)), None)
+
+    def _asked(self, names: Sequence[str], asked: str, flag: str) -> list[str]:
+        if found := columns.asked_for(names, asked):
+            return found
+        raise NotALogError(f"it has no column {asked!r} for {flag}. It has: {listed(names, 30)}.")
+
+    def _distinct(self, names: Sequence[str], role: str, flag: str) -> str:
+        """The one column meant. Copies do not make it ambiguous: Ray logs most values under several names."""
+        distinct: list[str] = []
+        for name in sorted(names, key=len):
+            if not any(self.table[name].equals(self.table[other]) for other in distinct):
+                distinct.append(name)
+        return columns.the_one(distinct, role, flag)
+
+    def _step_column(self) -> str:
+        if self.reading.x:
+            return self._distinct(self._asked(self.names, self.reading.x, "--x"), "step", "--x")
+        likely = [name for name in self.names if columns.steps([name], None)]
+        if found := columns.steps(self._numeric(likely) or likely, None):
+            return self._distinct(found, "step", "--x")
+        raise NotALogError(f"no column looks like the step. Choose with --x from: {listed(self.names, 30)}.")
+
+    def _seed_column(self) -> str | None:
+        if self.reading.seed_column:
+            return self._asked(self.names, self.reading.seed_column, "--seed-column")[0]
+        return self._first(columns.SEED)
+
+    def _numeric(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self.table.empty or numbers.holds_numbers(self.table[name])]
+
+    def _keep_one_metric(self) -> str | None:
+        """Where each row names its metric, keeps the rows of the return."""
+        column = self._first(columns.METRIC)
+        if not column or not self._first(["value"]) or self.table.empty:
+            return None
+        metrics, asked = [str(name) for name in self.table[column].unique()], self.reading.y
+        found = (
+            columns.asked_for(metrics, asked) if asked and asked not in self.names else columns.best_returns(metrics)
+        )
+        if not found:
+            raise NotALogError(f"choose the return with --y from its metrics: {listed(metrics, 30)}.")
+        metric = columns.the_one(found, "return", "--y")
+        self.table = self.table[self.table[column].astype(str) == metric]
+        return metric
+
+    def _value_columns(self, names: list[str], plain: bool, has_seed: bool) -> tuple[list[str], bool]:
+        """The columns that hold returns, and whether each is a run of its own."""
+        if plain:
+            return columns.find(names, ["value"]), False
+        asked = self.reading.y
+        if asked:
+            found = self._asked(names, asked, "--y")
+            several = len(found) > 1 and "*" in asked
+            if several or columns.wandb_parts(found[0])[0]:
+                return [name for name in found if len(found) == 1 or not name.endswith(("__MIN", "__MAX"))], True
+            return [self._distinct(found, "return", "--y")], False
+        exported = [name for name in names if columns.wandb_parts(name)[0]]
+        if metrics := columns.best_returns(dict.fromkeys(columns.wandb_parts(name)[1] for name in exported)):
+            metric = columns.the_one(metrics, "return", "--y")
+            return [name for name in exported if columns.wandb_parts(name)[1] == metric], True
+        seeded = [] if has_seed else [name for name in names if read_name(name).seed is not None]
+        if len(seeded) > 1:
+            return columns.best_returns(seeded) or seeded, True
+        likely = [name for name in names if columns.is_return(name)]
+        found = columns.best_returns(self._numeric(likely)) or columns.find(names, columns.PLAIN_VALUE)
+        if found := found or columns.best_returns(likely):
+            return [self._distinct(found, "return", "--y")], False
+        if len(seeded) == 1 and len(names) == 1:
+            return seeded, True
+        raise NotALogError(
+            f"no column looks like the return. Choose with --y from: {listed(self._numeric(names), 30) or 'none'}. "
+            "For a column per run, --y takes a pattern such as '*'."
+        )
+
+    def _parse(self, name: str, whole: bool = False) -> tuple[Array, Array]:
+        return numbers.parse(self.table[name], whole=whole, semicolons=self.semicolons)
+
+    def _steps(self, name: str) -> Array:
+        raw = self._parse(name, whole=self.reading.step_scale < 1000)[0]
+        steps = raw * self.reading.step_scale + self.reading.step_offset
+        known = steps[~np.isnan(steps)]
+        if ((known < 0) | (known > _LARGEST_STEP)).any():
+            bad = known[(known < 0) | (known > _LARGEST_STEP)][0]
+            raise InputError(f"{name} gives a step of {bad:g}. Check --x, --step-scale and --step-offset.")
+        distinct = np.unique(known)
+        if len(np.unique(distinct.round())) < len(distinct):
+            raise InputError(f"{name} holds fractions of a step. If it counts thousands, add --step-scale 1000.")
+        if len(distinct) > 2 and np.median(np.diff(distinct)) == 1:
+            self.note(f"{name} rises by 1 a row, so it may not count environment steps: see --x and --step-scale")
+        return steps.round()
+
+    def _runs(self, steps: Array, name: str, roles: dict[str, str], others: list[str], wide: bool) -> list[Log]:
+        values, filled = self._parse(name)
+        if wide:  # a shorter run's column is padded
+            filled = filled & ~np.isnan(values)
+            self._warn_of_wandb_groups(name)
+        if lost := int((np.isfinite(values) & np.isnan(steps)).sum()):
+            self.note(f"left out {count(lost, 'row')} with a return but no step")
+        kind = columns.kind_of_return(columns.wandb_parts(name)[1])
+        training = self._training_column(name, others) if kind == "eval" and not wide else None
+        if kind is None and any(columns.kind_of_return(n) == "eval" for n in others if columns.is_return(n)):
+            kind = "train"
+        time, spread = (None, None) if wide else (self._optional(columns.TIME), self._optional(["return_std", "std"]))
+        logs = []
+        for names, all_rows in self._groups(roles, ~np.isnan(steps)):
+            rows = all_rows[filled[all_rows]]
+            self._refuse_mixed_runs(steps, rows, [other for other in others if other != name])
+            series, diverged_at = in_order(steps[rows], values[rows], None if time is None else time[rows], self.note)
+            algo, env, seed = map(names.get, ("algo", "env", "seed"))
+            log = Log(series, algo, env, seed, name if wide else None, kind, diverged_at=diverged_at)
+            if training is not None:
+                logged = all_rows[np.isfinite(training[all_rows])]
+                log = replace(log, training=self._beside(steps[logged], training[logged]))
+            if names.get("seed", "").lower() == "mean" and spread is not None:
+                log = self._as_summary(log, steps[rows], spread[rows], rows)
+            logs.append(log)
+        return logs
+
+    def _beside(self, steps: Array, values: Array) -> Series:
+        means = pd.Series(values).groupby(steps.astype(np.int64)).mean()
+        return Series(means.index.to_numpy(), means.to_numpy())
+
+    def _as_summary(self, log: Log, steps: Array, spread: Array, rows: Array) -> Log:
+        counts = self._optional(["count"])
+        known = counts is not None and len(rows) and np.isfinite(counts[rows[0]])
+        deviation = pd.Series(spread).groupby(steps).last().reindex(log.series.steps).to_numpy()
+        return replace(log, deviation=deviation, count=int(counts[rows[0]]) if known and counts is not None else None)
+
+    def _optional(self, wanted: Sequence[str]) -> Array | None:
+        """A column that is used if it is there and holds numbers."""
+        try:
+            return self._parse(name)[0] if (name := self._first(wanted)) else None
+        except InputError:
+            return None
+
+    def _training_column(self, name: str, others: list[str]) -> Array | None:
+        found = columns.best_returns(n for n in others if n != name and columns.kind_of_return(n) != "eval")
+        return self._optional(found) if len(found) == 1 else None
+
+    def _warn_of_wandb_groups(self, name: str) -> None:
+        if f"{name}__MIN" in self.table and not self.table[name].equals(self.table[f"{name}__MIN"]):
+            self.note(f"{name} is W&B's mean of several values, and counts as one seed: export the runs ungrouped")
+
+    def _groups(self, roles: dict[str, str], kept: Array) -> list[tuple[dict[str, str], Array]]:
+        """Each run's names and row positions, in the order in which the runs appear."""
+        positions = np.flatnonzero(kept)
+        if not roles or not len(positions):
+            return [({}, positions)]
+        labels = {}
+        for role, name in roles.items():
+            codes, cells = pd.factorize(self.table[name].astype(str).to_numpy()[positions])
+            labels[role] = np.array([_label(cell, role) for cell in cells], dtype=object)[codes]
+            if (blank := labels[role] == "").any() and not blank.all():
+                place = f"{self.table.index.name} {self.table.index[positions[blank][0]]}"
+                raise InputError(f"{place} has nothing in {name}, so its run is not known. Fill it in.")
+        keys = pd.DataFrame(labels)
+        groups = sorted(keys.groupby(list(roles)).indices.values(), key=lambda rows: rows[0])
+        return [({r: labels[r][rows[0]] for r in roles if labels[r][rows[0]]}, positions[rows]) for rows in groups]
+
+    def _refuse_mixed_runs(self, steps: Array, rows: Array, others: list[str]) -> None:
+        distinct = len(np.unique(steps[rows]))
+        if distinct < 2 or distinct > 0.7 * len(rows):
+            return
+        cells = self.table.iloc[rows][others].astype(str)
+        few = [name for name in others if 1 < cells[name].nunique() <= len(rows) / 2]
+        telling = [name for name in few if not pd.MultiIndex.from_arrays([steps[rows], cells[name]]).has_duplicates]
+        if telling := [name for name in telling if columns.key(name) not in ("episode", "evalepisode")]:
+            raise InputError(
+                f"it has several rows per step, which differ in {listed(telling)}. If that tells seeds apart, name it "
+                "with --seed-column; if variants, put it into a column called algo."
+            )
+
+
+def _label(cell: str, role: str) -> str:
+    label = re.sub(f"^'(?={FORMULA_START})", "", cell).strip()
+    if role == "seed":
+        return "" if label.lower() in ("nan", "none", "<na>") else re.sub(r"(?<=\d)[.,]0+$", "", label)
+    return label

@@ -1,0 +1,94 @@
+"""One HTML page that needs no network and runs no script."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from mbbench import __version__
+from mbbench.analysis import tables, text
+from mbbench.analysis.comparison import Comparison
+from mbbench.analysis.data import Curves, Run, grouped
+from mbbench.analysis.protocol import RETURN_WORDS
+from mbbench.analysis.published.catalogue import named
+from mbbench.analysis.style import rendered
+from mbbench.analysis.verdict import wording
+from mbbench.analysis.verdict.results import Validation
+from mbbench.analysis.verdict.rule import RULE_VERSION
+
+_DPI = 150
+
+
+def page(curves: Curves, comparison: Comparison, validation: Validation | None, problem: str | None) -> str:
+    """`curves` includes the references. `problem` says why published curves are missing, if they are."""
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(files("mbbench.analysis").joinpath("report.html").read_text(encoding="utf-8"))
+    own = Curves([run for run in curves.runs if not run.published], [s for s in curves.summaries if not s.published])
+    return template.render(
+        title=f"{text.listed(own.algos, 4)} on {text.listed(own.tasks, 3)}",
+        quantity=curves.quantity,
+        validation=validation,
+        problem=problem,
+        wording=wording,
+        rule_version=RULE_VERSION,
+        figures={name: _embedded(rendered(figure, "png", _DPI)) for name, figure in comparison.figures().items()},
+        tables=tables.formatted(comparison.tables),
+        normalisation=comparison.normalisation,
+        scales=_scale_rows(comparison),
+        experiments=list(_experiments(own.runs)),
+        references=list(_references(curves)),
+        versions=", ".join([f"mbbench {__version__}", *(f"{n} {version(n)}" for n in ("numpy", "scipy", "pandas"))]),
+    )
+
+
+def _embedded(png: bytes) -> dict[str, Any]:
+    """Shown at a fixed size per inch, so that text is as large in one figure as in the next."""
+    return {"data": base64.b64encode(png).decode(), "width": round(int.from_bytes(png[16:20]) / _DPI * 105)}
+
+
+def _scale_rows(comparison: Comparison) -> tables.Rows:
+    if "scales" not in comparison.tables:
+        return []
+    rows = comparison.tables["scales"].itertuples()
+    return [["Task", "0", "1", "From"], *([r.task, f"{r.zero:g}", f"{r.one:g}", r.origin] for r in rows)]
+
+
+def _experiments(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    for (algo, env), seeds in grouped(runs, lambda run: (run.algo, run.env)).items():
+        first = seeds[0]
+        rows = [["Seed", "State", "Last step", "Read from", "SHA-256"]]
+        for run in seeds:
+            last = f"{run.series.steps[-1]:,}" if len(run.series) else text.NOTHING
+            checksum = run.checksums.get(run.source, text.NOTHING)[:16]
+            rows.append(
+                [run.seed, f"{run.status}: {run.message}" if run.message else run.status, last, run.source, checksum]
+            )
+        facts = grouped((fact for run in seeds for part in run.provenance for fact in _flat(part)), lambda f: f[0])
+        yield {
+            "title": f"{algo} on {env}",
+            "about": f"{text.count(len(seeds), 'seed')}, {RETURN_WORDS[first.protocol.returns]}",
+            "seeds": rows if first.checksums else [row[:-1] for row in rows],
+            "departures": ", ".join(f"{key}={value}" for key, value in first.departures.items()),
+            "settings": [["Setting", "Value"], *map(list, _flat(first.settings))],
+            "provenance": [
+                ["Ran with", "Value"],
+                *([key, text.listed(dict.fromkeys(value for _, value in pairs))] for key, pairs in facts.items()),
+            ],
+        }
+
+
+def _flat(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in mapping.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", str(value)
+
+
+def _references(curves: Curves) -> Iterator[dict[str, Any]]:
+    for label, group in grouped((curve for curve in curves.all if curve.published), lambda curve: curve.algo).items():
+        checksums = {path: checksum for curve in group for path, checksum in curve.checksums.items()}
+        yield {"label": label, "source": named(label)[0].source, "files": [["File", "SHA-256"], *checksums.items()]}

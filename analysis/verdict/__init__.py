@@ -1,0 +1,1 @@
+"""Does a port reproduce its reference? docs/validating.md states the rule."""

@@ -1,0 +1,64 @@
+"""In what ways runs and their reference are not alike, and what was done about it."""
+
+from collections.abc import Iterator, Sequence
+
+from mbbench.analysis.data import Curves, Run, head_count
+from mbbench.analysis.names import CONTROL_TASKS, GYM_TASKS
+from mbbench.analysis.protocol import RETURN_WORDS
+from mbbench.analysis.published.catalogue import named
+from mbbench.analysis.text import count, listed, short
+from mbbench.analysis.verdict.matching import Matching
+
+
+def differences(runs: Sequence[Run], reference: Curves, matching: Matching) -> Iterator[str]:
+    ours, theirs = runs[0], reference.all[0]
+    source = named(theirs.algo)[0].source if theirs.published else None
+    if not reference.runs:
+        yield "The reference is only a mean over runs, so it serves as a fixed target: its own uncertainty is ignored."
+    elif fates := head_count(reference.runs, matching.reference):
+        yield f"Of the reference's {count(len(reference.runs), 'seed')}: {fates}."
+    if (budget := theirs.protocol.budget) and theirs.series.steps[-1] > budget:
+        yield f"The reference counts up to step {short(budget)}, as in the paper; slower methods catch up after that."
+    if smoothing := theirs.protocol.smoothing:
+        sentence = f"The runs were smoothed like the reference: {smoothing}."
+        if len(smoothing.alignments) > 1:
+            sentence += (
+                f" The verdict must hold under each alignment; the figures are for the {smoothing.alignments[0]} one."
+            )
+        if smoothing.skip:
+            sentence += f" Left out as incomplete: its first {count(smoothing.skip, 'point')}."
+        yield sentence
+    if ours.protocol.returns != theirs.protocol.returns:
+        kinds = (RETURN_WORDS[curve.protocol.returns] for curve in (ours, theirs))
+        yield "The runs hold {}, the reference {}.".format(*kinds)
+    elif ours.protocol.returns == "train":
+        yield "Training returns were compared, since those are what the reference holds."
+    if ours.env != theirs.env and ours.task not in CONTROL_TASKS:
+        corrected = ours.settings and ours.env in GYM_TASKS
+        version = "-v5 with the -v2 rewards" if corrected else "version not stated" if ours.env == ours.task else ""
+        built = [
+            f"{ours.env} ({version})" if version else ours.env,
+            theirs.env + (f" ({source.simulator})" if source else ""),
+        ]
+        yield "Task version: the runs are on {}, the reference on {}.".format(*built)
+    for name, what in (("obs", "Observation"), ("action_repeat", "Action repeat")):
+        mine, published = getattr(ours.protocol, name), getattr(theirs.protocol, name)
+        if published is not None and mine not in (None, published):
+            yield f"{what}: {mine} in the runs, {published} in the reference."
+        elif mine is None and published not in (None, 1, "state"):
+            advice = " If the log counts agent steps, add --step-scale." if name == "action_repeat" else ""
+            yield f"{what}: {published} in the reference, not stated for the runs.{advice}"
+    yield from _settings(ours, reference)
+    if source:
+        yield f"The reference's settings: {source.settings}. {source.caveat}".strip()
+
+
+def _settings(ours: Run, reference: Curves) -> Iterator[str]:
+    theirs = reference.runs[0].settings if reference.runs else {}
+    if ours.settings and theirs:
+        keys = [key for key in ours.settings if key in theirs and ours.settings[key] != theirs[key]]
+        if keys:
+            yield f"Settings that differ: {listed((f'{k} {ours.settings[k]} against {theirs[k]}' for k in keys), 12)}."
+    elif ours.departures:
+        departures = (f"{key}={value}" for key, value in ours.departures.items())
+        yield f"The runs depart from the paper's settings: {listed(departures, 12)}."

@@ -1,0 +1,83 @@
+"""Which curves a label's runs on a task are held against."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from mbbench.analysis.data import Curve, Curves, Run
+from mbbench.analysis.names import UNNAMED_TASK, find_algorithm
+from mbbench.analysis.published import catalogue
+from mbbench.analysis.published.catalogue import Reference
+from mbbench.analysis.published.download import UnavailableError
+from mbbench.analysis.published.library import Library
+from mbbench.analysis.text import listed
+from mbbench.errors import InputError
+
+
+def method_of(run: Curve) -> str | None:
+    """The algorithm that a run is a port of. A user's own class may tell by its name or its label."""
+    recorded = run.method if isinstance(run, Run) else None
+    return find_algorithm(recorded or "") or find_algorithm(run.algo)
+
+
+@dataclass
+class Published:
+    """The curves that `name` stands for or, without one, the default for the run's own algorithm."""
+
+    name: str | None = None
+    library: Library = field(default_factory=Library)
+    tolerant: bool = False
+    """Whether to carry on without curves that cannot be had."""
+    unavailable: str | None = None
+
+    def find(self, run: Curve) -> Curves | str:
+        """The reference, or why there is none."""
+        method = method_of(run)
+        candidates = catalogue.named(self.name) if self.name else catalogue.references().get(method or "", [])
+        reference = catalogue.choose(candidates, run.task, run.protocol.obs)
+        if reference is None:
+            return self._why_none(run, self.name or method, candidates)
+        if self.unavailable is None:  # once one download has timed out, the others would only do the same
+            try:
+                return self.library.curves(reference, run.task)
+            except UnavailableError as error:
+                if not self.tolerant:
+                    raise
+                self.unavailable = str(error)
+        return f"The published curves ({reference.label}) could not be had."
+
+    def _why_none(self, run: Curve, method: str | None, candidates: Sequence[Reference]) -> str:
+        if run.env == UNNAMED_TASK:
+            return f"{run.source} does not say which task it is on. Name it with --env."
+        if method is None:
+            return f"The label {run.algo!r} names no known algorithm. Choose a reference with --published or --against."
+        reason = f"No published curve of {method} on {run.task} is known."
+        if other := catalogue.other_variant(list(candidates), run.task):
+            return f"{reason} The one on {other} is for another task, with other observations."
+        return reason
+
+
+def stand_ins(curves: Curves, references: Curves, published: Published) -> Curves:
+    """Published SAC, to draw on the tasks that have no reference."""
+    sac = replace(published, name="sac")
+    lacking = {run.task: run for run in curves.runs if run.task not in references.tasks}
+    found = [sac.find(run) for run in lacking.values()]
+    published.unavailable = sac.unavailable
+    return sum((one for one in found if isinstance(one, Curves)), Curves())
+
+
+@dataclass(frozen=True)
+class Against:
+    """The user's own reference curves."""
+
+    curves: Curves
+
+    def __post_init__(self) -> None:
+        for task, on_task in self.curves.by_task().items():
+            if len(on_task.algos) > 1 or len(on_task.summaries) > (not on_task.runs):
+                raise InputError(
+                    f"--against holds several sets of curves on {task}: {listed(on_task.algos)}. Give the path of one."
+                )
+
+    def find(self, run: Curve) -> Curves | str:
+        by_task = self.curves.by_task()
+        return by_task.get(run.task) or f"--against has no curve on {run.task}, only on {listed(by_task)}."
