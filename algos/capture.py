@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,13 +22,17 @@ _TOLERANCE = 0.05
 _fusing = ContextVar("fusing", default=False)
 
 
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function, dynamic=False, fullgraph=True)
+
+
 def fusable(function: Callable[P, R]) -> Callable[P, R]:
     """Marks a function that has no side effects and draws no random numbers. It is compiled when captured."""
-    compiled = functools.cache(lambda: torch.compile(function, dynamic=False, fullgraph=True))
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return (compiled() if _fusing.get() else function)(*args, **kwargs)
+        return (_compiled(function) if _fusing.get() else function)(*args, **kwargs)
 
     return call
 

@@ -1,0 +1,93 @@
+"""Each captured step as eager code, as a CUDA graph and as a compiled one; then one MBPO seed beside a pack of five."""
+
+import argparse
+import csv
+import logging
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import mbbench
+from mbbench.algos.capture import Captured
+from mbbench.algos.context import Turn
+from mbbench.sweeps import runtime
+from mbbench.sweeps.episode import Episode
+from mbbench.sweeps.loop import build
+from mbbench.sweeps.plan import plan
+
+CUDA = torch.device("cuda")
+MODES = ("eager", "graph", "compiled")
+
+
+def warmed_up(algo: str, task: str, mode: str) -> Any:
+    """An agent with the paper's settings that has observed 2,000 random steps."""
+    (record,) = plan(mbbench.Sweep(algos=[algo], envs=[task]))
+    agent, env = build(record, CUDA, compile=mode == "compiled", turn=Turn())
+    episode = Episode(env, seed=0)
+    for _ in range(2000):
+        agent.observe(episode.step(env.action_space.sample()))
+        if episode.over:
+            episode = Episode(env, episode.seed + 1)
+    return agent
+
+
+def steps(mode: str) -> Iterator[tuple[str, Any, Captured, Callable[[], object], int]]:
+    """Name, agent, captured step, the work to time, and the units in it."""
+    sac = warmed_up("sac", "Hopper", mode)
+    yield "SAC update, one to a graph", sac, sac._captured_updates, sac.learn, 1
+    mbpo = warmed_up("mbpo", "Hopper", mode)
+    mbpo.roll_out(1)
+    yield "SAC update in MBPO, 20 to a graph", mbpo, mbpo._captured_updates, mbpo.learn, 20
+    order = torch.randint(len(mbpo.replay), (7, 40 * 256), device=CUDA)
+    yield "Model-fit step", mbpo, mbpo.trainer._captured_step, lambda: mbpo.trainer.train_pass(order), 40
+
+
+def time_steps() -> None:
+    table: dict[str, list[str]] = {}
+    with runtime.tuned(CUDA, threads=1):
+        for mode in MODES:
+            for name, agent, captured, work, units in steps(mode):
+                if mode == "eager":
+                    captured.mode = "eager"
+                seconds = statistics.median(agent.context.seconds_per_call(work, 0.1) for _ in range(5))
+                note = "" if captured.mode == mode else f" (fell back to {captured.mode})"
+                table.setdefault(name, []).append(f"{1000 * seconds / units:.3f}{note}")
+    print(f"\n| ms, Hopper | {' | '.join(MODES)} |\n|---|--:|--:|--:|")
+    print("\n".join(f"| {name} | {' | '.join(cells)} |" for name, cells in table.items()), flush=True)
+
+
+def time_pack(seeds: int) -> float:
+    """The slowest seed's seconds from step 6,000 to 8,000, with model fits, rollouts and evaluations."""
+    with tempfile.TemporaryDirectory() as out:
+        sweep = mbbench.Sweep(
+            algos="mbpo", envs="Hopper", seeds=seeds, steps=8000, device="cuda:0", runs_per_gpu=seeds, out=out
+        )
+        spans = []
+        for run in mbbench.launch(sweep):
+            with Path(run.path, "metrics.csv").open() as file:
+                rows = {int(row["env_step"]): row for row in csv.DictReader(file)}
+            parts = {k: float(v) - float(rows[6000][k] or 0) for k, v in rows[8000].items() if "time" in k}
+            spans.append(parts["wall_time"])
+        print(f"{seeds} at once, last seed's seconds:", {k: round(v, 2) for k, v in parts.items()}, flush=True)
+        return max(spans)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["steps", "pack"])
+    only = parser.parse_args().only
+    logging.basicConfig()
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    if only != "pack":
+        time_steps()
+    if only != "steps":
+        one, five = time_pack(1), time_pack(5)
+        print(f"\nMBPO on Hopper, 2,000 steps: one seed {one:.1f} s, five seeds {five:.1f} s, ratio {five / one:.2f}")
+
+
+if __name__ == "__main__":
+    main()

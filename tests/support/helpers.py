@@ -1,0 +1,129 @@
+import csv
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from mbbench import Sweep
+from mbbench.algos.context import Context, Turn
+from mbbench.runs import RunFolder
+from mbbench.sweeps import runtime, tensorfile
+from mbbench.sweeps.episode import Episode
+from mbbench.sweeps.loop import Training, build
+from mbbench.sweeps.plan import plan, task_of
+
+ROOT = Path(__file__).parents[2]
+CPU = torch.device("cpu")
+
+_SAC = {"width": 16, "batch_size": 16, "random_steps": 20, "updates_per_step": 2, "buffer_size": 70}
+# Settings with which every part of an algorithm is at work within 100 steps. Each registered one needs an entry.
+TINY = {
+    "sac": _SAC,
+    "mbpo": {
+        **_SAC,
+        "min_transitions": 25, "epoch_length": 20, "refit_every": 10, "rollout_schedule": [0, 3, 1, 3],
+        "rollouts": 50, "members": 3, "elites": 2, "model_width": 16, "model_max_passes": 3,
+        "model_batch_size": 16, "real_ratio": 0.25,
+    },
+    "toys:Walker": {},
+}
+
+
+def record_for(algo, env="InvertedPendulum", tiny=True, set=(), **options):
+    settings = {**(TINY[algo] if tiny else {}), **dict(set)}
+    (record,) = plan(Sweep(algos=algo, envs=env, set=settings, **options))
+    return record
+
+
+def agent_for(algo, env="InvertedPendulum", device=CPU, tiny=True, compile=False, **settings):
+    """An agent and its environment."""
+    return build(record_for(algo, env, tiny, settings), torch.device(device), compile, Turn())
+
+
+def agent_on_meta(algo, env="Hopper"):
+    from mbbench.algos.registry import load_algorithm
+
+    record, agent_type = record_for(algo, env), load_algorithm(algo).agent_type
+    view = task_of(record).make()
+    context = Context(task_of(record), view.observation_space, view.action_space, torch.device("meta"), seed=0)
+    return agent_type(agent_type.config_type(**record.config), context)
+
+
+def play(agent, env, steps, learn=True):
+    """Drives the agent as the loop does, and returns the transitions and the metrics."""
+    transitions, metrics, episode = [], [], Episode(env, 0)
+    for _ in range(steps):
+        transitions.append(episode.step(episode.choose(agent, explore=True)))
+        agent.observe(transitions[-1])
+        if learn:
+            metrics.append({name: float(value) for name, value in agent.update().items()})
+        if episode.over:
+            episode = Episode(env, episode.seed + 1)
+    return transitions, metrics
+
+
+def run_loop(path, record, stop_at=None, device=CPU, checkpoint_every=60.0, turn=None, on_step=None):
+    """One stretch of a run, with new objects, as a job would do it."""
+    folder = RunFolder(path)
+    folder.write(record)
+    with runtime.tuned(device, 1):
+        training = Training(folder, record, *build(record, device, False, turn or Turn()), checkpoint_every)
+
+        def keep_going():
+            if on_step:
+                on_step(training)
+            return training.step != stop_at
+
+        training.run(keep_going)
+    return folder
+
+
+def rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def outcome(path):
+    """All that two runs with one seed must share to the bit: everything but the clock."""
+    folder = RunFolder(path)
+    tables = {
+        file.name: [{k: v for k, v in row.items() if "time" not in k} for row in rows(file)]
+        for file in (folder.curve, folder.episodes, folder.metrics)
+    }
+    return {**tables, "weights": as_bytes(tensorfile.load(folder.weights, CPU))}
+
+
+def as_bytes(tree):
+    if isinstance(tree, dict):
+        return {key: as_bytes(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [as_bytes(value) for value in tree]
+    return tree.detach().cpu().numpy().tobytes() if isinstance(tree, torch.Tensor) else tree
+
+
+def command(*args):
+    return [sys.executable, "-c", "import sys; from mbbench.sweeps.cli import main; sys.exit(main())", *map(str, args)]
+
+
+def environment():
+    return {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]),
+    }
+
+
+def start(*args, **options):
+    """The command line in a process group of its own, as a shell would start it."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command(*args), **{"env": environment(), "start_new_session": True, **pipes, **options})
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
