@@ -17,7 +17,7 @@ from mbbench.analysis.steps import reach, reaching, thinned, values_at, with_div
 from mbbench.analysis.style import Look, add_legend, label, panels, styled
 from mbbench.analysis.text import short
 
-_MOST_POINTS = 400
+_MOST_POINTS = 130  # more would only draw noise; denser curves are averaged down to this
 _FEWEST_PUBLISHED_POINTS = 6
 
 
@@ -59,10 +59,12 @@ def _grid(curves: Curves, looks: Mapping[str, Look], random: Mapping[str, float 
 def _panel(ax: Axes, curves: Curves, looks: Mapping[str, Look], random: float | None) -> None:
     end = _right_edge(curves)
     bands, drawn = {}, []
+    faint = float(np.clip(5 / max(sum(not run.published for run in curves.runs), 1), 0.1, 0.45))
     for algo, runs in grouped(curves.runs, lambda run: run.algo).items():
         lines = [_visible(run.series, end) for run in runs]
-        ax.add_collection(LineCollection(lines, colors=looks[algo].colour, linewidths=0.5, alpha=0.35, zorder=1.6))
-        drawn += [line[:, 1] for line in lines]
+        if not runs[0].published:
+            ax.add_collection(LineCollection(lines, colors=looks[algo].colour, linewidths=0.6, alpha=faint, zorder=1.6))
+            drawn += [line[:, 1] for line in lines]
         for run, line in zip(runs, lines, strict=True):
             if len(line) and (run.status in ("failed", "diverged") or len(line) == 1):
                 ax.plot(*line[-1], marker="." if run.status == "finished" else "x", color=looks[algo].colour)

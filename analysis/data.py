@@ -92,7 +92,7 @@ class Curves:
 
     @property
     def tasks(self) -> list[str]:
-        return list(dict.fromkeys(curve.task for curve in self.all))
+        return sorted({curve.task for curve in self.all})
 
     def renamed(self, algo: Callable[[str], str] = str, env: Callable[[str], str] = str) -> "Curves":
         runs = [replace(run, algo=algo(run.algo), env=env(run.env)) for run in self.runs]

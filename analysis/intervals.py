@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit  # t quantiles, without the slow import of scipy.stats
 
 from mbbench.analysis.data import Array
 
@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
 
 def half_width(deviation: Array | float, count: Array | int) -> Array:
     """Of the interval of a mean, from the sample deviation. NaN for one seed."""
-    return np.asarray(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * deviation / np.sqrt(count))
+    return np.asarray(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * deviation / np.sqrt(count))
 
 
 def seed_statistics(scores: Array) -> dict[str, Estimate]:

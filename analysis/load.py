@@ -46,6 +46,8 @@ def load(data: Data, reading: Reading, *, warn_of_unused: bool = True) -> Curves
         raise NotALogError(
             f"found no runs or logs in {listed(paths) or 'an empty list'}. {''.join(skipped[:1])}".strip()
         )
+    if not folders and not any(len(one.log.series) or one.log.diverged_at is not None for one in found):
+        raise InputError(f"{found[0].source} has no row with both a step and a return")
     if skipped:
         log.info("passed over %s without a curve, such as %s", count(len(skipped), "file"), skipped[0])
     if warn_of_unused and not found and replace(reading, algo=None, env=None, y=None) != Reading():

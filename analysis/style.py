@@ -53,8 +53,11 @@ def looks(curves: Curves) -> dict[str, Look]:
     spare = [Look(c, "-") for c in free] + [Look(c, "-.") for c in _COLOURS] + [Look(c, ":") for c in _COLOURS]
     others = sorted(set(curves.algos) - published - set(chosen))
     chosen |= {algo: spare[index % len(spare)] for index, algo in enumerate(others)}
-    muted = [*_GREYS, *free[len(others) :], *_COLOURS]
-    chosen |= {algo: Look(muted[index % len(muted)], "--") for index, algo in enumerate(sorted(published))}
+    for name in sorted(published):
+        # Its algorithm's colour, unless a port has that: the two would then be hard to tell apart where they overlap.
+        own = [colour for algo, colour in zip(_RESERVED, _COLOURS, strict=True) if algo == name.partition(":")[0]]
+        taken = [look.colour for look in chosen.values()]
+        chosen[name] = Look(min([*own, *_GREYS, *_COLOURS[::-1]], key=taken.count), "--")
     return {algo: chosen[algo] for algo in curves.algos}
 
 

@@ -25,9 +25,9 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 def short(number: float) -> str:
     """A step count as `950`, `12.5k` or `1M`."""
-    for size, suffix in ((999_500, "M"), (1000, "k")):
-        if abs(number) >= size:
-            return f"{number / round(size, -3):.4g}{suffix}"
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if abs(number) >= 0.9995 * size:
+            return f"{float(f'{number / size:.3g}'):g}{suffix}"
     return f"{number:.4g}"
 
 

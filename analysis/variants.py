@@ -19,7 +19,7 @@ def kept_apart(runs: Sequence[Run]) -> list[Run]:
     """The runs, with what sets them apart added to any label that would pool unlike ones, and without copies."""
     apart = []
     for (algo, task), group in grouped(runs, lambda run: (run.algo, run.task)).items():
-        group = _without_copies(group)
+        group = sorted(_without_copies(group), key=lambda run: (len(run.seed), run.seed))  # so 2 comes before 10
         facts = [_facts(run) for run in group]
         differing = [key for key in facts[0] if all(key in f for f in facts) and len({f[key] for f in facts}) > 1]
         if not differing and len({frozenset(fact) for fact in facts}) > 1:

@@ -127,7 +127,7 @@ def cited_figures(algo: str | None, task: str) -> Iterator[str]:
     for entry in _document("catalogue")["figures"]:
         if entry["algo"] == algo and task in entry["returns"]:
             when = f" at {text.short(entry['step'])} steps" if "step" in entry else ""
-            yield f"For comparison only, the paper reports {entry['returns'][task]}{when} ({entry['citation']})."
+            yield f"For comparison only, {algo}'s paper reports {entry['returns'][task]}{when} ({entry['citation']})."
 
 
 def listing() -> str:

@@ -19,7 +19,7 @@ STEP = [
 SEED = ["seed", "random_seed", "run_id", "run", "trial_id", "trial", "run_name"]
 ALGO = ["algo", "algorithm", "method", "agent", "exp_name"]
 ENV = ["env", "env_name", "env_id", "environment", "task"]
-TIME = ["wall_time", "time_total_s", "runtime", "relative_time", "elapsed", "time"]
+TIME = ["wall_time", "time_total_s", "runtime", "relative_time", "time/time_elapsed", "elapsed", "time"]
 METRIC = ["metric", "tag"]
 PLAIN_VALUE = ["value", "ys", "y", "mean"]
 
@@ -31,6 +31,7 @@ _SOMETHING_ELSE = {
     "mse", "mae", "len", "length", "lengths", "count", "num", "rate", "scale", "pred", "predicted", "model", "imag",
     "imagined", "discounted", "normalized", "hist", "step", "batch",
 }  # fmt: skip
+_WORD = "average|avg|mean|std|min|max|test|eval|train|episode|ep|returns?|rewards?|ret|rew|scores?"
 
 
 @cache
@@ -41,7 +42,10 @@ def key(name: str) -> str:
 
 @cache
 def _words(name: str) -> frozenset[str]:
-    return frozenset(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    # AverageTestEpRet loses the breaks between its words when its letter case is changed.
+    parts = (re.findall(_WORD, word) if re.fullmatch(f"({_WORD})+", word) else [word] for word in words)
+    return frozenset(part for found in parts for part in found)
 
 
 def find(names: Iterable[str], wanted: Sequence[str], in_paths: bool = False) -> list[str]:

@@ -62,9 +62,10 @@ def _find_header(text: str, step: str | None) -> tuple[str, int, list[str]]:
         except csv.Error:
             continue
         for index, (line, row) in enumerate(rows):
-            if sum(map(bool, row)) < 2:
+            if sum(map(bool, row)) < 2 or (delimiter == " " and any(map(looks_numeric, row))):
                 continue
-            below = next((cells for _, cells in rows[index + 1 :] if cells != row), None)
+            following = [cells for _, cells in rows[index + 1 : index + 3] if cells != row]  # one may hold units
+            below = next((cells for cells in following if any(map(looks_numeric, cells))), [] if following else None)
             names_step = columns.steps(row, step)
             known = bool(names_step) or {cell.lower() for cell in row} >= MONITOR_COLUMNS
             numbers = sum(map(looks_numeric, below or []))

@@ -15,6 +15,7 @@ from mbbench.analysis.readers.files import is_events, is_monitor, may_be_log, re
 from mbbench.analysis.readers.log import Log, NotALogError, Reading
 from mbbench.analysis.readers.paths import read_heading, read_name
 from mbbench.analysis.text import count, listed
+from mbbench.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -58,17 +59,22 @@ def read_logs(named: Sequence[Path], discovered: Sequence[Path], reading: Readin
         return [], []
     base = Path(os.path.commonpath([_absolute(path).parent for path in paths]))
     notes: list[tuple[str, Path]] = []
-    found, skipped = [], []
+    found, skipped, named_files = [], [], set(named)
     for views in grouped(paths, lambda path: path.parent if _view(path) else path).values():
-        read = []
+        read: list[tuple[Path, list[Log], list[str]]] = []
         for parts in grouped(
             sorted(views, key=_rank), lambda p: _view(p) if is_events(p) or is_monitor(p) else p
         ).values():
             said: list[str] = []
             try:
                 read.append((parts[0], read_parts(parts, reading, said.append), said))
-            except NotALogError as error:
-                if set(parts) & set(named):
+            except InputError as error:
+                # A log that cannot be read must not cost a seed unnoticed. But most .txt files are prose, and a run
+                # whose best file was read has no need of its others.
+                harmless = (
+                    isinstance(error, NotALogError) or read or (parts[0].suffix == ".txt" and not _view(parts[0]))
+                )
+                if not harmless or named_files & set(parts):
                     raise
                 skipped.append(str(error))
         if read:

@@ -37,7 +37,7 @@ def parse(column: pd.Series, *, whole: bool = False, semicolons: bool = False) -
     values = np.full(len(cells), np.nan)
     try:
         values[filled] = cells.to_numpy()[filled].astype(float)
-        if not (whole and _grouped_by_points(cells[filled], semicolons)):
+        if not (whole and _grouped_by_points(cells[filled])):
             return values, filled
     except ValueError:
         pass
@@ -54,11 +54,9 @@ def parse(column: pd.Series, *, whole: bool = False, semicolons: bool = False) -
     return values, filled
 
 
-def _grouped_by_points(cells: pd.Series, semicolons: bool) -> bool:
-    if not semicolons:
-        return False
-    pointed = cells[cells.str.contains(".", regex=False)]
-    return bool(len(pointed) and pointed.str.fullmatch(_GROUPED["."]).all())
+def _grouped_by_points(cells: pd.Series) -> bool:
+    pointed = [cell for cell in cells.unique() if "." in cell]
+    return bool(pointed) and all(re.fullmatch(_GROUPED["."], cell) for cell in pointed)
 
 
 def _plain(cells: pd.Series, whole: bool, semicolons: bool) -> pd.Series:
@@ -69,15 +67,21 @@ def _plain(cells: pd.Series, whole: bool, semicolons: bool) -> pd.Series:
     if commas.empty:
         several = points.str.count(r"\.").max() > 1
         decimal_comma = could_group_by_point and (several or (whole and semicolons))
+        if whole and len(points) and could_group_by_point and not decimal_comma:
+            raise _ambiguous("point", points)
     elif could_group_by_comma == could_group_by_point:
         if could_group_by_comma and not whole and not semicolons:
-            raise InputError(
-                f"{cells.index.name} {commas.index[0]}: the comma in {commas.iloc[0]!r} ({cells.name}) could mark "
-                "decimals or thousands. Save the numbers with a decimal point and no thousands marks."
-            )
+            raise _ambiguous("comma", commas)
         decimal_comma = could_group_by_comma and not whole
         if not could_group_by_comma:  # both marks serve as the decimal one, or a cell is no number at all
             return cells.str.replace(",", ".")
     else:
         decimal_comma = could_group_by_point
     return cells.str.replace(".", "").str.replace(",", ".") if decimal_comma else cells.str.replace(",", "")
+
+
+def _ambiguous(mark: str, cells: pd.Series) -> InputError:
+    return InputError(
+        f"{cells.index.name} {cells.index[0]}: the {mark} in {cells.iloc[0]!r} ({cells.name}) could mark decimals or "
+        "thousands. Save steps as whole numbers, and returns with a decimal point, both without thousands marks."
+    )

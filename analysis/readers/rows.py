@@ -20,6 +20,8 @@ def in_order(steps: Array, values: Array, time: Array | None, note: Note) -> tup
     good = int(finite.sum())
     # Loggers also write NaN for "no episode ended", so only an unbroken run of them at the end means divergence.
     diverged_at = int(steps[good]) if good < len(steps) and finite[:good].all() else None
+    if diverged_at is None and good < len(steps):
+        note("rows whose return is NaN or infinite were left out")
     if time is not None and good and np.isfinite(time[finite]).all():
         time = time[finite] - (time[finite][0] if time[finite][0] > _UNIX_TIME else 0)
     else:

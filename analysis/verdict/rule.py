@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
 from scipy.special import stdtrit
 
 from mbbench.analysis.data import Array
@@ -15,7 +14,7 @@ RULE_VERSION = 1
 MARGIN = 0.15
 FEWEST_SEEDS = 3
 LEVEL = 0.05
-MOST_SEEDS = 1000
+_SEED_COUNTS = (*range(3, 20), *range(20, 50, 5), *range(50, 100, 10), 100, 150, 200, 300, 500, 1000)
 _ROUNDING = 1e-9
 
 Verdict = Literal["reproduced", "falls-short", "inconclusive"]
@@ -124,5 +123,5 @@ def seeds_needed(contrasts: Sequence[Sequence[Contrast]], margin: float, tasks: 
         return decide([[contrast.lead(margin) for contrast in pair] for pair in grown], tasks)
 
     least = max(FEWEST_SEEDS, contrasts[0][0].ours.count + 1)
-    counts = np.unique(np.geomspace(least, max(least, MOST_SEEDS), 80).round().astype(int)).tolist()
+    counts = [count for count in _SEED_COUNTS if count >= least]
     return next(((count, verdict) for count in counts if (verdict := verdict_with(count)) != "inconclusive"), None)

@@ -1,10 +1,13 @@
+import logging
 import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mbbench.runs import RunFolder, RunRecord, Status
+from mbbench.sweeps.cli import main
 
 # Other people's data, which is never committed: a folder that holds reference/ and samples/.
 OUTSIDE_DATA = Path(os.environ.get("MBBENCH_TEST_DATA", Path(__file__).resolve().parents[3] / "shared"))
@@ -70,3 +73,41 @@ def write_run(tmp_path):
         return folder.path
 
     return write
+
+
+@pytest.fixture
+def learner():
+    """Points of seeds that rise from 0 towards a ceiling each, as a tidy DataFrame."""
+
+    def points(ceilings, *, algo="port", env="walker_walk", steps=None, floor=0.0):
+        steps = np.arange(0, 100_001, 1000) if steps is None else np.asarray(steps)
+        shape = 1 - np.exp(-steps / 20_000)
+        return pd.concat(
+            pd.DataFrame({"algo": algo, "env": env, "seed": seed, "env_step": steps, "return": floor + top * shape})
+            for seed, top in enumerate(ceilings)
+        )
+
+    return points
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs an mbbench command line, and gives its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        logger = logging.getLogger("mbbench")
+        before = logger.handlers[:], logger.level, logger.propagate
+        try:
+            status = main([str(argument) for argument in arguments])
+        finally:
+            logger.handlers, logger.level, logger.propagate = before
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def notes(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("mbbench"), "propagate", True)
+    caplog.set_level(logging.INFO, "mbbench")
+    return caplog

@@ -11,3 +11,23 @@ def test_every_kind_of_run_is_counted(write_run, tmp_path):
     assert "1 failed and left out, 1 unfinished and left out" in printed
     assert "Reacher: no run has a curve to score" in printed
     assert next((tmp_path / "out").glob("*.png")).read_bytes().startswith(b"\x89PNG")
+
+
+def test_it_finishes_offline_with_long_labels_one_seed_and_a_damaged_run(write_run, tmp_path):
+    folders = [write_run([10, 20], label="mbpo-" + "x" * 70), write_run([10], algo="sac", state="diverged", steps=9000)]
+    folders.append(tmp_path / "no-run")
+    printed = summarise(folders, tmp_path)
+    said = " ".join(printed.split())
+    for part in ("could not be had", "mbbench fetch --to DIR", "1 diverged", "Left out:"):
+        assert part in said
+    assert "[" not in printed
+    assert max(len(line) for line in printed.splitlines() if str(tmp_path) not in line) <= 100
+
+
+def test_it_gives_a_verdict_or_shows_published_sac(reference, write_run, tmp_path):
+    folders = [write_run([20 + seed] * 60, seed=seed) for seed in range(3)]
+    folders.append(write_run([10, 1000], task="InvertedPendulum"))
+    printed = summarise(folders, tmp_path)
+    assert "mbpo on Hopper against mbpo:authors: falls short" in printed
+    assert "No published curve of mbpo on InvertedPendulum" in printed
+    assert "the plot shows published SAC: sac:nnabla on InvertedPendulum" in printed
