@@ -161,7 +161,7 @@ def _both_sides(
         return load(data, reading), Published(published)
     if published:
         raise InputError("give either --published or --against, not both")
-    own = load(data, reading, warn_of_unused=False)
+    own = load(data, reading, more_to_read=True)
     # The options describe the logs under test. If those are all run folders, they can only mean the other side's.
     ours_only = all(run.settings for run in own.runs) and not own.summaries
     other = replace(reading, algo=None) if ours_only else replace(reading, algo=None, step_scale=1, step_offset=0)

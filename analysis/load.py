@@ -30,7 +30,8 @@ Data: TypeAlias = Item | Sequence[Item]
 log = logging.getLogger(__name__)
 
 
-def load(data: Data, reading: Reading, *, warn_of_unused: bool = True) -> Curves:
+def load(data: Data, reading: Reading, *, more_to_read: bool = False) -> Curves:
+    """With `more_to_read`, options that fit nothing here may be meant for other logs, and are no mistake."""
     items = [data] if isinstance(data, str | os.PathLike | pd.DataFrame) else list(data)
     paths = [Path(item).expanduser() for item in items if not isinstance(item, pd.DataFrame)]
     for path in paths:
@@ -50,11 +51,11 @@ def load(data: Data, reading: Reading, *, warn_of_unused: bool = True) -> Curves
         raise InputError(f"{found[0].source} has no row with both a step and a return")
     if skipped:
         log.info("passed over %s without a curve, such as %s", count(len(skipped), "file"), skipped[0])
-    if warn_of_unused and not found and replace(reading, algo=None, env=None, y=None) != Reading():
+    if not (found or more_to_read) and replace(reading, algo=None, env=None, y=None) != Reading():
         if reading.x not in (None, "env_step"):
             raise InputError("--x is for other codebases' logs. For run folders, compare also plots against wall time.")
         log.warning("run folders already count environment steps, so the options for columns and steps were not used")
-    own, quantity = _own_runs(folders, reading.y, beside_logs=bool(found))
+    own, quantity = _own_runs(folders, reading.y, beside_logs=bool(found) or more_to_read)
     own, found = _choose_algo(*_choose_env(own, found, reading.env), reading.algo)
     foreign = _as_curves(found)
     curves = Curves(kept_apart([*own, *foreign.runs]), foreign.summaries, quantity)

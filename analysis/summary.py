@@ -36,7 +36,7 @@ def summarise(run_folders: Sequence[Path], out: Path) -> str:
         shown = text.listed(f"{algo} on {task}" for algo, task in dict.fromkeys((r.algo, r.task) for r in instead.runs))
         problems.append(text.paragraph(f"For comparison, the plot shows published SAC: {shown}."))
     if published.unavailable:
-        problems.append(text.paragraph(f"The plot has no published curves: {published.unavailable}", "", "  "))
+        problems.append(text.paragraph(f"Published curves are missing: {published.unavailable}", "", "  "))
     # Named after its content, so that one sweep's plot does not replace another's in the same folder.
     name = safe_name(f"{'+'.join(curves.algos)}_{'+'.join(curves.tasks)}")
     plot = write(out / f"{name}.png", rendered(comparison.learning_curves(), "png"))

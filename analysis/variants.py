@@ -36,6 +36,15 @@ def kept_apart(runs: Sequence[Run]) -> list[Run]:
                 "the runs of %s on %s are not seeds of one experiment; kept apart: %s", algo, task, listed(labels)
             )
         apart += relabelled
+    for algo, group in grouped((run for run in apart if run.settings), lambda run: run.algo).items():
+        # Settings differ from task to task by design, but the code and the user's changes should not.
+        made = {_shown([run.method, run.settings.get("revision"), run.departures]) for run in group}
+        if len(made) > 1 and len({run.task for run in group}) > 1:
+            log.warning(
+                "%s is not one experiment on all tasks: algorithm, revision and departures are %s",
+                algo,
+                listed(sorted(made)),
+            )
     return apart
 
 

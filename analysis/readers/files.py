@@ -20,6 +20,7 @@ from mbbench.analysis.readers.delimited import MONITOR_COLUMNS, read_delimited
 from mbbench.analysis.readers.json_logs import read_json
 from mbbench.analysis.readers.log import Log, NotALogError, Note, Reading
 from mbbench.analysis.readers.table import read_table
+from mbbench.analysis.text import count
 from mbbench.errors import InputError
 
 SIZE_LIMIT = 200 * 10**6
@@ -57,13 +58,15 @@ def read_parts(paths: list[Path], reading: Reading, note: Note) -> list[Log]:
             skipped.append(error)
     if not tables:
         raise skipped[-1]
+    if len(tables) > 1:
+        note(f"read together with {count(len(tables) - 1, 'file')} beside it, as parts of one run")
     with naming(paths[0]):
-        table = tables[0] if len(tables) == 1 else pd.concat(tables)
-        semicolons = tables[0].attrs.get("delimiter") == ";"
+        table, semicolons = tables[0], tables[0].attrs.get("delimiter") == ";"
         if "monitor" in tables[0].attrs:
             return _read_monitors(tables, reading, note, semicolons)
         if len(tables) > 1:  # a scalar that one part lacks is absent there, not NaN
-            table = pd.concat([part.reindex(columns=table.columns, fill_value="") for part in tables])
+            names = list(dict.fromkeys(name for part in tables for name in part))
+            table = pd.concat([part.reindex(columns=names, fill_value="") for part in tables])
         logs = read_table(table, reading, note, semicolons)
     stem = paths[0].name.lower().partition(".")[0]
     kind = columns.kind_of_return(stem) if stem in ("eval", "train") else None  # as mbrl-lib and TD-MPC2 name theirs

@@ -109,7 +109,9 @@ def _best_view(read: list[tuple[Path, list[Log], list[str]]]) -> tuple[Path, lis
     path, logs, said = min(usable, key=lambda view: view[1][0].returns == "train")
     others = {other: found for other, found, _ in read if other != path}
     if others:
-        said.append(f"taken as the curve of this run, rather than {listed(other.name for other in others)}")
+        said.append(
+            f"taken as the curve of this run, rather than the other logs there ({listed(o.name for o in others)})"
+        )
     if len(logs) == 1:
         for other in (found[0] for found in others.values() if len(found) == 1):
             training = other.series if other.returns == "train" else other.training

@@ -54,7 +54,7 @@ def _latest_attempt(rows: pd.DataFrame, note: Note) -> pd.DataFrame:
     if len(restarts) > max(3, len(steps) / 10) or (len(anew) and steps[: anew[-1]].max() >= 0.9 * steps.max()):
         raise InputError(
             f"its steps start over {count(len(restarts), 'time')}, as if it held several runs. Give each run a file "
-            "of its own, or name the column that tells them apart with --seed-column."
+            "of its own (event files: a folder), or name the column that tells them apart with --seed-column."
         )
     # A row stands unless the run later went back to its step or before it.
     earliest_later = np.append(np.minimum.accumulate(steps[::-1])[::-1][1:], np.iinfo(np.int64).max)

@@ -102,6 +102,14 @@ def test_runs_of_different_identity_are_never_pooled(write_run, tmp_path, notes)
     assert "not seeds of one experiment" in notes.text
 
 
+def test_a_label_that_changed_between_tasks_is_pointed_out(write_run, notes):
+    hopper, ant = write_run([1, 2]), write_run([1, 2], task="Ant", config={"real_ratio": 0.1})
+    names([hopper, ant])
+    assert not notes.text
+    names([hopper, write_run([1, 2], task="Walker2d", revision="2")])
+    assert "mbpo is not one experiment on all tasks" in notes.text
+
+
 def test_task_versions_and_other_codebases_are_never_pooled(write_run, learner):
     data = [write_run([1, 2]), learner([5], algo="mbpo", env="Hopper-v4")]
     assert [algo for algo, *_ in names(data)] == ["mbpo (mbbench, Hopper)", "mbpo (other logs, Hopper-v4)"]

@@ -220,12 +220,13 @@ def test_exit_status_and_json(learner, tmp_path, command, ceilings, status):
     assert [len(checksum) for checksum in document["sources"]["port (reference)"].values()] == [64]
 
 
-def test_step_options_describe_one_side_only(write_run, learner, tmp_path):
+def test_reading_options_describe_one_side_only(write_run, learner, tmp_path):
     halved = learner(TIGHT, env="Hopper").assign(env_step=lambda points: points["env_step"] // 2)
+    halved = halved.rename(columns={"env_step": "decisions", "return": "performance"})
     for seed, points in learner(TIGHT).groupby("seed"):
         write_run(points["return"].tolist(), seed=int(seed))
     for data, against in ((halved, learner(TIGHT, env="Hopper")), (tmp_path, halved)):
-        (task,) = mbbench.validate(data, against=against, step_scale=2).tasks
+        (task,) = mbbench.validate(data, against=against, x="decisions", y="performance", step_scale=2).tasks
         assert (task.coverage, task.statistics[0].ratio) == pytest.approx((1, 1))
 
 
