@@ -93,6 +93,16 @@ class Captured:
         return "eager"
 
     def _record_and_replay(self) -> Tensor:
+        try:
+            self._record(self.work)
+        except Exception:
+            # A capture that breaks off leaves the generators unusable, until another one ends in good order.
+            self._record(lambda: self.context.randn(1))
+            raise
+        self._graphs[-1].replay()
+        return self._output
+
+    def _record(self, work: Callable[[], Tensor]) -> None:
         graph = torch.cuda.CUDAGraph()
         self._graphs.append(graph)
         graph.register_generator_state(self.context.rng)
@@ -100,10 +110,13 @@ class Captured:
         stream = torch.cuda.current_stream(self.context.device)
         if stream == torch.cuda.default_stream(self.context.device):
             stream = torch.cuda.Stream(self.context.device)
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            self._output = self.work()
-        graph.replay()
-        return self._output
+        torch.cuda.synchronize(self.context.device)
+        with torch.cuda.stream(stream):
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                self._output = work()
+            finally:
+                graph.capture_end()
 
     def __str__(self) -> str:
         return getattr(self.work, "__qualname__", "an update")

@@ -85,7 +85,7 @@ class Walker(mbbench.Agent):
         if self.unlucky and len(self.rewards) == 10:
             if self.config.trouble == "raise" and not Path("mended").exists():
                 raise RuntimeError("the gasket blew")
-            if self.config.trouble == "nan":
+            if self.config.trouble == "poison":
                 self.weight *= torch.nan
             if self.config.trouble == "segfault":
                 os.kill(os.getpid(), signal.SIGSEGV)
