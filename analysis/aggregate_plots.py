@@ -45,8 +45,13 @@ def _interval_rows(ax: Axes, names: Sequence[str], colours: Sequence[str], estim
     ax.spines["left"].set_visible(False)
 
 
+def _height(names: Sequence[str]) -> float:
+    """In inches, for a row per name."""
+    return 0.4 + len(names) * (0.38 + 0.17 * max(label(name).count("\n") for name in names))
+
+
 def _aggregate(table: pd.DataFrame, looks: Mapping[str, Look]) -> Figure:
-    figure = Figure(figsize=(8, 0.5 + 0.42 * len(table)))
+    figure = Figure(figsize=(8, _height(table["algo"])))
     for ax, (name, title) in zip(figure.subplots(1, 3, sharey=True), STATISTIC_NAMES.items(), strict=True):
         estimates = table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
         _interval_rows(ax, [label(algo) for algo in looks], [look.colour for look in looks.values()], estimates)
@@ -55,13 +60,17 @@ def _aggregate(table: pd.DataFrame, looks: Mapping[str, Look]) -> Figure:
 
 
 def _improvement(table: pd.DataFrame, looks: Mapping[str, Look]) -> Figure:
-    figure = Figure(figsize=(4.6, 0.5 + 0.38 * len(table)))
+    figure = Figure(figsize=(4.6, max(_height(table["algo"]), _height(table["versus"]))))
     ax = figure.subplots()
-    names = [label(f"{x} > {y}", 50) for x, y in zip(table["algo"], table["versus"], strict=True)]
+    names = [label(algo) for algo in table["algo"]]
     colours = [looks[algo].colour for algo in table["algo"]]
     _interval_rows(ax, names, colours, table[["probability", "low", "high"]].to_numpy())
     ax.axvline(0.5, color="grey", linewidth=0.8, linestyle=":")
-    ax.set(xlim=(-0.02, 1.02), xticks=np.linspace(0, 1, 5), xlabel="Probability of improvement")
+    ax.set(xlim=(-0.02, 1.02), xticks=np.linspace(0, 1, 5), xlabel="Probability that left beats right")
+    right = ax.secondary_yaxis("right")
+    right.set_yticks(range(len(table)), [label(algo) for algo in table["versus"]])
+    right.tick_params(length=0)
+    right.spines["right"].set_visible(False)
     return figure
 
 

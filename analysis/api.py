@@ -127,7 +127,7 @@ def report(
     if problem:
         log.warning("the report lacks published curves: %s", problem)
     comparison = Comparison(own, random_returns(own, random_return), overlays)
-    return write(Path(out), page(own + overlays, comparison, validation, problem).encode(errors="replace"))
+    return write(Path(out), page(own, overlays, comparison, validation, problem).encode(errors="replace"))
 
 
 def _holds_returns(own: Curves) -> bool:

@@ -1,7 +1,8 @@
 """Learning curves, a panel per task: the mean, its 95% t interval, and the single seeds behind them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,19 +12,28 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from mbbench.analysis.data import Array, Curves, Run, Series, Summary, grouped
+from mbbench.analysis.data import Array, Curves, Run, Summary, grouped
 from mbbench.analysis.intervals import half_width
 from mbbench.analysis.steps import reach, reaching, thinned, values_at, with_divergence
 from mbbench.analysis.style import Look, add_legend, label, panels, styled
 from mbbench.analysis.text import short
 
 _MOST_POINTS = 130  # more would only draw noise; denser curves are averaged down to this
-_FEWEST_PUBLISHED_POINTS = 6
+_FEWEST_PUBLISHED_POINTS = 5
+
+_Band = tuple[Array, Array, Array]
+"""x, the mean, and half the width of its interval."""
+
+
+class _Content(NamedTuple):
+    lines: list[tuple[Run, Array]]
+    bands: dict[str, _Band]
+    end: float
 
 
 def learning_curves(curves: Curves, looks: Mapping[str, Look], random: Mapping[str, float | None]) -> Figure:
     """`random` is each task's random-policy return, which a diverged seed adds to the mean from then on."""
-    return _grid(curves, looks, random, "Environment steps")
+    return _grid(curves, looks, "Environment steps", lambda task, on_task: _against_steps(on_task, random.get(task)))
 
 
 def wall_clock_curves(curves: Curves, looks: Mapping[str, Look]) -> Figure | None:
@@ -37,16 +47,44 @@ def wall_clock_curves(curves: Curves, looks: Mapping[str, Look]) -> Figure | Non
         return None
     longest = max(time[-1] for _, time in timed)
     seconds, unit = (3600, "hours") if longest > 7200 else (60, "minutes") if longest > 120 else (1, "seconds")
-    runs = [replace(run, series=Series(time / seconds, run.series.values), diverged_at=None) for run, time in timed]
-    return _grid(Curves(runs, quantity=curves.quantity), looks, {}, f"Wall-clock time ({unit})")
+    runs = [replace(run, series=replace(run.series, wall_time=time / seconds)) for run, time in timed]
+    timed_curves = Curves(runs, quantity=curves.quantity)
+    return _grid(timed_curves, looks, f"Wall-clock time ({unit})", lambda _, on_task: _against_time(on_task))
 
 
-def _grid(curves: Curves, looks: Mapping[str, Look], random: Mapping[str, float | None], x_name: str) -> Figure:
+def _against_steps(curves: Curves, random: float | None) -> _Content:
+    end = _right_edge(curves)
+    bands = {}
+    for algo, runs in grouped(curves.runs, lambda run: run.algo).items():
+        runs = with_divergence(runs, random)
+        if used := reaching(runs, shared := reach(runs, end)):
+            bands[algo] = _mean_of_runs(used, shared)
+    bands |= {summary.algo: _mean_of_summary(summary, end) for summary in curves.summaries}
+    lines = [(run, _visible(run.series.steps, run.series.values, end)) for run in curves.runs if not run.published]
+    return _Content(lines, bands, end)
+
+
+def _against_time(curves: Curves) -> _Content:
+    """Seeds are averaged at equal steps, and drawn at their mean time: the faster ones must not drop out at the end."""
+    bands = {}
+    for algo, runs in grouped(curves.runs, lambda run: run.algo).items():
+        used = reaching(runs, reach(runs))
+        steps, mean, width = _mean_of_runs(used, reach(runs))
+        bands[algo] = np.mean([np.interp(steps, run.series.steps, _time(run)) for run in used], axis=0), mean, width
+    lines = [(run, _visible(_time(run), run.series.values, np.inf)) for run in curves.runs]
+    return _Content(lines, bands, max(_time(run)[-1] for run in curves.runs))
+
+
+def _time(run: Run) -> Array:
+    return np.asarray(run.series.wall_time)
+
+
+def _grid(curves: Curves, looks: Mapping[str, Look], x_name: str, content: Callable[[str, Curves], _Content]) -> Figure:
     with styled():
         tasks = curves.by_task()
         figure, axes = panels(len(tasks))
         for ax, (task, on_task) in zip(axes, tasks.items(), strict=True):
-            _panel(ax, on_task, looks, random.get(task))
+            _panel(ax, content(task, on_task), looks)
             y_name = "Return" if curves.quantity == "return" else label(curves.quantity)
             ax.set(title=label(task, 34), xlabel=x_name, ylabel=y_name)
             ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
@@ -56,21 +94,16 @@ def _grid(curves: Curves, looks: Mapping[str, Look], random: Mapping[str, float 
     return figure
 
 
-def _panel(ax: Axes, curves: Curves, looks: Mapping[str, Look], random: float | None) -> None:
-    end = _right_edge(curves)
-    bands, drawn = {}, []
-    faint = float(np.clip(5 / max(sum(not run.published for run in curves.runs), 1), 0.1, 0.45))
-    for algo, runs in grouped(curves.runs, lambda run: run.algo).items():
-        lines = [_visible(run.series, end) for run in runs]
-        if not runs[0].published:
-            ax.add_collection(LineCollection(lines, colors=looks[algo].colour, linewidths=0.6, alpha=faint, zorder=1.6))
-            drawn += [line[:, 1] for line in lines]
-        for run, line in zip(runs, lines, strict=True):
-            if len(line) and (run.status in ("failed", "diverged") or len(line) == 1):
-                ax.plot(*line[-1], marker="." if run.status == "finished" else "x", color=looks[algo].colour)
-        if (band := _mean_of_runs(with_divergence(runs, random), end)) is not None:
-            bands[algo] = band
-    bands |= {summary.algo: _mean_of_summary(summary, end) for summary in curves.summaries}
+def _panel(ax: Axes, content: _Content, looks: Mapping[str, Look]) -> None:
+    lines, bands, end = content
+    faint = float(np.clip(5 / max(len(lines), 1), 0.1, 0.45))
+    for algo, seeds in grouped(lines, lambda seed: seed[0].algo).items():
+        colour = looks[algo].colour
+        ax.add_collection(LineCollection([xy for _, xy in seeds], colors=colour, lw=0.6, alpha=faint, zorder=1.6))
+        for run, line in seeds:
+            stopped = run.status in ("failed", "diverged")
+            if len(line) == 1 or (len(line) and stopped):
+                ax.plot(*line[-1], marker="x" if stopped else ".", color=colour)
     if not bands:
         ax.text(0.5, 0.5, "no points", transform=ax.transAxes, ha="center", color="grey")
         return
@@ -92,7 +125,7 @@ def _panel(ax: Axes, curves: Curves, looks: Mapping[str, Look], random: float | 
         ax=ax,
     )
     # The band of two or three seeds can be many times as tall as the data, so the curves set the limits.
-    heights = np.concatenate([*drawn, means["y"]])
+    heights = np.concatenate([*(line[:, 1] for _, line in lines), means["y"]])
     low, high = heights.min(), heights.max()
     room = 0.07 * ((high - low) or abs(high) or 1)
     ax.set(xlim=(0, end or 1), ylim=(low - room, high + room))
@@ -108,16 +141,12 @@ def _right_edge(curves: Curves) -> float:
     return float(max([*own, *published], default=0))
 
 
-def _visible(series: Series, end: float) -> Array:
-    shown = slice(np.searchsorted(series.steps, end) + 1)
-    return np.column_stack(thinned(series.steps[shown], series.values[shown], _MOST_POINTS))
+def _visible(x: Array, values: Array, end: float) -> Array:
+    shown = slice(np.searchsorted(x, end) + 1)
+    return np.column_stack(thinned(x[shown], values[shown], _MOST_POINTS))
 
 
-def _mean_of_runs(runs: Sequence[Run], end: float) -> tuple[Array, Array, Array] | None:
-    end = reach(runs, end)
-    runs = reaching(runs, end)
-    if not runs:
-        return None
+def _mean_of_runs(runs: Sequence[Run], end: float) -> _Band:
     start = max(run.series.steps[0] for run in runs)
     steps = np.unique(np.concatenate([run.series.steps for run in runs]).clip(start, end))
     values = np.array([thinned(steps, row, _MOST_POINTS)[1] for row in values_at(runs, steps)])
@@ -125,7 +154,7 @@ def _mean_of_runs(runs: Sequence[Run], end: float) -> tuple[Array, Array, Array]
     return thinned(steps, steps, _MOST_POINTS)[0], values.mean(axis=0), half_width(deviation, len(runs))
 
 
-def _mean_of_summary(summary: Summary, end: float) -> tuple[Array, Array, Array]:
+def _mean_of_summary(summary: Summary, end: float) -> _Band:
     shown, count = slice(np.searchsorted(summary.series.steps, end) + 1), summary.count or 1
     deviation = summary.deviation[shown] * np.sqrt(count / max(count - 1, 1))
     return summary.series.steps[shown], summary.series.values[shown], half_width(deviation, count)

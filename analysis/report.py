@@ -22,14 +22,15 @@ from mbbench.analysis.verdict.rule import RULE_VERSION
 _DPI = 150
 
 
-def page(curves: Curves, comparison: Comparison, validation: Validation | None, problem: str | None) -> str:
-    """`curves` includes the references. `problem` says why published curves are missing, if they are."""
+def page(
+    own: Curves, references: Curves, comparison: Comparison, validation: Validation | None, problem: str | None
+) -> str:
+    """`problem` says why published curves are missing, if they are."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(files("mbbench.analysis").joinpath("report.html").read_text(encoding="utf-8"))
-    own = Curves([run for run in curves.runs if not run.published], [s for s in curves.summaries if not s.published])
     return template.render(
-        title=f"{text.listed(own.algos, 4)} on {text.listed(own.tasks, 3)}",
-        quantity=curves.quantity,
+        title=f"{_few(own.algos, 'algorithm')} on {_few(own.tasks, 'task')}",
+        quantity=own.quantity,
         validation=validation,
         problem=problem,
         wording=wording,
@@ -38,10 +39,14 @@ def page(curves: Curves, comparison: Comparison, validation: Validation | None, 
         tables=tables.formatted(comparison.tables),
         normalisation=comparison.normalisation,
         scales=_scale_rows(comparison),
-        experiments=list(_experiments(own.runs)),
-        references=list(_references(curves)),
+        experiments=list(_experiments([run for run in (own + references).runs if not run.published])),
+        references=list(_references(references)),
         versions=", ".join([f"mbbench {__version__}", *(f"{n} {version(n)}" for n in ("numpy", "scipy", "pandas"))]),
     )
+
+
+def _few(names: Sequence[str], noun: str) -> str:
+    return text.listed(names) if len(names) <= 3 else text.count(len(names), noun)
 
 
 def _embedded(png: bytes) -> dict[str, Any]:

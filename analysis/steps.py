@@ -10,6 +10,7 @@ from mbbench.analysis.data import Array, Run, Series
 FINAL_SHARE = 0.2
 """A run's final score is its mean over this share of the steps."""
 _NEARLY = 0.9
+_ENOUGH = 3
 
 
 def with_divergence(runs: Sequence[Run], random: float | None, horizon: int = 0) -> list[Run]:
@@ -39,9 +40,15 @@ def reach(runs: Sequence[Run], limit: float = np.inf) -> float:
     """The last step, up to `limit`, that the runs share once stragglers are set aside; -inf if they have no points.
 
     A straggler ended well before the median run. It is left out, so that one crash does not cut all seeds short.
+    Failed runs have no say in that median, and nor have unfinished ones once enough others are done.
     """
-    ends = sorted(min(run.series.steps[-1], limit) for run in runs if len(run.series))
-    return float(min(end for end in ends if end >= _NEARLY * ends[len(ends) // 2])) if ends else -np.inf
+    logged = [run for run in runs if len(run.series)]
+    if not logged:
+        return -np.inf
+    done = [run for run in logged if run.status in ("finished", "diverged")]
+    voters = done if len(done) >= _ENOUGH else [run for run in logged if run.status != "failed"] or logged
+    ends, votes = (sorted(min(run.series.steps[-1], limit) for run in group) for group in (logged, voters))
+    return float(min(end for end in ends if end >= _NEARLY * votes[len(votes) // 2]))
 
 
 def reaching(runs: Sequence[Run], step: float) -> list[Run]:

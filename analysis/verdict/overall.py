@@ -33,6 +33,8 @@ def overall(evidence: Sequence[Evidence], margin: float) -> tuple[Verdict, str]:
         f"Pooled over {count(len(tasks), 'task')}, the ratio is {whole} over the whole range and {final} over its "
         f"last 20%; both intervals must lie above {1 - margin:.2f}."
     )
+    if lowered := sum(ratios is not task.contrasts for ratios, task in zip(capped, tasks, strict=True)):
+        reason += f" {count(lowered, 'task')} far above the reference went in with a ratio of 1."
     if unlike := [task for task in tasks if task.ruled_out == verdict]:
         return "inconclusive", f"{reason} But on {_names(unlike)}, training and evaluation returns are mixed."
     if verdict == "reproduced" and (missing := [task for task in evidence if task.our_fault]):

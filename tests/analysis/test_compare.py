@@ -50,6 +50,17 @@ def test_the_score_is_the_mean_of_the_last_fifth_of_the_shared_steps(write_run, 
     assert table["note"].tolist() == ["1 failed and left out", "1 failed and left out", ""]
 
 
+@pytest.mark.parametrize(
+    ("finished", "state", "seeds", "end"), [(1, "failed", 1, 3000), (3, "running", 3, 3000), (2, "running", 6, 1000)]
+)
+def test_a_majority_of_short_runs_does_not_hide_the_finished_ones(write_run, tmp_path, finished, state, seeds, end):
+    for seed in range(finished):
+        write_run([1, 2, 3, 4], seed=seed)
+    for seed in range(finished, finished + 4):
+        write_run([1, 2], seed=seed, steps=3000, state=state)
+    assert mbbench.compare(tmp_path).tables["tasks"].loc[0, ["seeds", "scored_to"]].tolist() == [seeds, end]
+
+
 def test_summaries_across_tasks_are_normalised_as_stated_and_repeat_exactly(two_by_two):
     comparison = mbbench.compare(two_by_two)
     assert catalogue.random_return("hopper_hop") == catalogue.random_return("pendulum_swingup") == 0
@@ -71,6 +82,13 @@ def test_figures_show_seeds_and_keep_one_colour_per_algorithm(two_by_two):
     assert [len(seeds.get_segments()) for seeds in figures["curves"].axes[0].collections[:2]] == [3, 3]
     assert [text.get_text() for text in figures["curves"].legends[0].get_texts()] == ["mbpo", AWKWARD]
     assert dict(mpl.rcParams) == settings
+
+
+def test_against_time_fast_and_slow_seeds_all_count(learner):
+    points = learner([100, 200, 600], steps=[0, 1_000_000])
+    points["wall_time"] = points["env_step"] * (points["seed"] + 1) / 100_000
+    (mean,) = mbbench.compare(points).figures()["wall_clock"].axes[0].lines
+    assert mean.get_xydata()[-1] == pytest.approx([20, 300])
 
 
 def test_compare_writes_every_format(two_by_two, tmp_path, command):
