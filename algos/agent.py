@@ -11,6 +11,7 @@ from mbbench.algos.config import Config, Preset
 from mbbench.algos.context import Context
 from mbbench.envs import Task
 from mbbench.envs.view import Array
+from mbbench.errors import InputError
 
 Metrics = dict[str, Tensor | float]
 
@@ -35,6 +36,8 @@ class Forecast(NamedTuple):
     """Spent in `update` over the whole run."""
     memory: int
     """Bytes of state at the run's end."""
+    seconds_to_act: float = 0.0
+    """For each decision, where `act` costs more after the random steps than during them."""
 
 
 class Checkpointed:
@@ -48,14 +51,17 @@ class Checkpointed:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name in self.checkpointed:
-            part = getattr(self, name)
-            if hasattr(part, "load_state_dict"):
-                part.load_state_dict(state[name])
-            elif isinstance(part, Tensor):
-                with torch.no_grad():
-                    part.copy_(state[name])  # in place: optimisers and captured graphs hold its address
-            else:
-                setattr(self, name, state[name])
+            self._restore(name, state[name])
+
+    def _restore(self, name: str, saved: Any) -> None:
+        part = getattr(self, name)
+        if hasattr(part, "load_state_dict"):
+            part.load_state_dict(saved)
+        elif isinstance(part, Tensor) and isinstance(saved, Tensor) and part.shape == saved.shape:
+            with torch.no_grad():
+                part.copy_(saved)  # in place: optimisers and captured graphs hold its address
+        else:
+            setattr(self, name, saved)
 
 
 class Agent(Checkpointed, ABC):
@@ -66,6 +72,10 @@ class Agent(Checkpointed, ABC):
     """Raised whenever the same settings and seed would give another curve."""
     default_task: ClassVar[str] = "InvertedPendulum"
     paper_suite: ClassVar[tuple[str, ...]] = ()
+    probe_settings: ClassVar[Mapping[str, Any]] = {}
+    """What `mbbench probe` changes in the quick preset, for tasks that are tiny."""
+    skipped_probes: ClassVar[Mapping[str, str]] = {}
+    """The probes that do not apply to this agent by design, and why."""
 
     def __init__(self, config: Config, context: Context) -> None:
         self.config, self.context = config, context
@@ -93,6 +103,21 @@ class Agent(Checkpointed, ABC):
     def weights(self) -> dict[str, Any]:
         """What a finished run keeps for good: the networks, without optimisers or replay."""
         return {name: part.state_dict() for name, part in vars(self).items() if isinstance(part, nn.Module)}
+
+    def load_weights(self, weights: Mapping[str, Any]) -> list[str]:
+        """Takes from another agent's `weights()` the parts that this one has too, and returns their names."""
+        shared = [name for name in self.weights() if name in weights]
+        for name in shared:
+            self._restore(name, weights[name])
+        return shared
+
+    def load_replay(self, state: Mapping[str, Any]) -> None:
+        """Takes the experience out of another agent's `state_dict()`."""
+        raise InputError(f"{type(self).__name__} does not define load_replay")
+
+    def predict(self, obs: Tensor, actions: Tensor) -> Tensor:
+        """The observations that its model expects after each of (steps, batch, action) actions from (batch, obs)."""
+        raise InputError(f"{type(self).__name__} has no model of the task")
 
     def diagnose(self, metrics: Mapping[str, float]) -> list[str]:
         """Warnings about a row of `metrics.csv` that is finite but unhealthy."""

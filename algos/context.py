@@ -4,12 +4,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 
 import torch
-from gymnasium.spaces import Box
 
 from mbbench.envs import Task
+from mbbench.envs.view import AgentView, Array
 
 
 class Turn:
@@ -26,15 +26,18 @@ class Turn:
 @dataclass
 class Context:
     task: Task
-    observation_space: Box
-    action_space: Box
+    env: InitVar[AgentView]
     device: torch.device
     seed: int
     compile: bool = True
     """Whether losses are compiled before they are captured on a GPU."""
     turn: Turn = field(default_factory=Turn)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, env: AgentView) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        # The task receives action_middle + action_radius * action.
+        self.action_middle = torch.tensor(env.action_middle, dtype=torch.float32, device=self.device)
+        self.action_radius = torch.tensor(env.action_radius, dtype=torch.float32, device=self.device)
         self.rng = torch.Generator("cpu" if self.device.type == "meta" else self.device).manual_seed(self.seed)
         self.seconds: dict[str, float] = defaultdict(float)
         self._inner_seconds = 0.0
@@ -49,6 +52,9 @@ class Context:
 
     def randn(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, generator=self.rng, device=self.device)
+
+    def random_action(self) -> Array:
+        return torch.empty(self.action_dim, device=self.device).uniform_(-1, 1, generator=self.rng).cpu().numpy()
 
     def wait(self) -> None:
         """Waits for the device. Call it before reading back the result of long work, so that other runs can go on."""

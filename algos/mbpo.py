@@ -1,23 +1,24 @@
 """Model-Based Policy Optimization (Janner et al., 2019), as in the authors' code: SAC on short model rollouts."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
 from mbbench.algos.agent import Forecast, Metrics, Transition
 from mbbench.algos.config import Preset
 from mbbench.algos.context import Context
-from mbbench.algos.dynamics import HOLDOUT_SHARE, MAX_HOLDOUT, Ensemble, EnsembleTrainer
+from mbbench.algos.dynamics import HOLDOUT_SHARE, MAX_HOLDOUT, Ensemble, EnsembleConfig, EnsembleTrainer
 from mbbench.algos.networks import in_blocks
 from mbbench.algos.replay import Batch, Replay, to_rows
-from mbbench.algos.sac import QUICK, SAC, SACConfig
-from mbbench.algos.termination import LearnedTermination
+from mbbench.algos.sac import PROBE, QUICK, SAC, SACConfig
+from mbbench.algos.termination import Termination, notes_on_termination
 from mbbench.envs import Task
 
 
-class MBPOConfig(SACConfig):
+class MBPOConfig(EnsembleConfig, SACConfig):
     updates_per_step: PositiveInt = 20
     """Gradient updates after each decision."""
     random_steps: int = Field(5000, ge=10)
@@ -38,20 +39,8 @@ class MBPOConfig(SACConfig):
     """[e0, e1, k0, k1]: the rollout length rises from k0 at epoch e0 to k1 at epoch e1."""
     retain_epochs: PositiveInt = 1
     """How many epochs of full-length rollouts the model buffer holds."""
-    members: PositiveInt = 7
-    """Networks in the ensemble."""
     elites: PositiveInt = 5
     """The members with the lowest holdout error, which make the rollouts."""
-    model_width: PositiveInt = 200
-    """Units in each hidden layer of the model."""
-    model_depth: PositiveInt = 4
-    """Hidden layers of the model."""
-    model_lr: PositiveFloat = 1e-3
-    """Adam's learning rate for the model."""
-    model_batch_size: PositiveInt = 256
-    """Transitions for each member in a step of the fit."""
-    model_weight_decay: tuple[NonNegativeFloat, ...] = (2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4)
-    """The L2 penalty of each layer, from the first to the head."""
     model_max_passes: NonNegativeInt = 0
     """A limit on the passes over the data in one fit; 0 is none."""
 
@@ -62,8 +51,6 @@ class MBPOConfig(SACConfig):
             raise ValueError("rollout_schedule is [e0, e1, k0, k1], and needs e0 < e1 and k0 <= k1")
         if self.elites > self.members:
             raise ValueError(f"elites ({self.elites}) cannot exceed members ({self.members})")
-        if len(self.model_weight_decay) != self.model_depth + 1:
-            raise ValueError(f"model_weight_decay needs model_depth + 1 = {self.model_depth + 1} values")
         if self.buffer_size < self.min_transitions:
             raise ValueError(f"buffer_size must be at least min_transitions ({self.min_transitions})")
         if not self.model_buffer_size(k0):
@@ -102,17 +89,21 @@ class MBPO(SAC):
     paper_suite = ("Hopper", "Walker2d", "HalfCheetah", "AntTruncatedObs", "HumanoidTruncatedObs")
     checkpointed: ClassVar[tuple[str, ...]] = (
         *SAC.checkpointed,
-        *("model", "trainer", "model_replay", "learned_termination", "episode", "clock"),
+        *("model", "trainer", "model_replay", "terminated", "episode", "clock"),
     )
+    probe_settings: ClassVar[Mapping[str, Any]] = {
+        **PROBE,
+        "min_transitions": 0,
+        "rollouts": 5000,
+        "model_batch_size": 32,
+    }
 
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:
-        notes, namesake = [], task.name
+        notes, namesake = notes_on_termination(task), task.name
         if task.name in ("Ant", "Humanoid"):
             namesake = f"{task.name}TruncatedObs"
             notes.append(f"MBPO's paper used {namesake}, not {task.name}; the paper preset borrows its settings")
-        if task.terminated is None:
-            notes.append("no termination rule is known for this task, so MBPO learns one from real transitions")
         steps, settings = _PUBLISHED.get(namesake, (100_000, {}))
         if name == "quick":
             entropy = {"target_entropy": settings.get("target_entropy", "auto")}
@@ -123,17 +114,13 @@ class MBPO(SAC):
 
     def __init__(self, config: MBPOConfig, context: Context) -> None:
         super().__init__(config, context)
-        hidden = [config.model_width] * config.model_depth
-        self.model = Ensemble(context.obs_dim, context.action_dim, hidden, config.members, config.elites, context.rng)
-        self.model.to(context.device)
-        self.trainer = EnsembleTrainer(
-            self.model, self.replay, context, config.model_lr, config.model_batch_size, config.model_weight_decay
-        )
+        self.model = Ensemble(context, config, config.elites)
+        self.trainer = EnsembleTrainer(self.model, self.replay, context, config)
         self.uses_model = config.real_ratio < 1
         largest = config.model_buffer_size(config.rollout_schedule[-1])
         self.model_replay = Replay(largest if self.uses_model else 1, context)
-        self.terminated = context.task.terminated or LearnedTermination(context)
-        self.learned_termination = self.terminated if isinstance(self.terminated, LearnedTermination) else None
+        self.terminated = Termination(context)
+        self.termination_classifier = self.terminated.classifier  # a network of the agent's, so among its weights
         self.episode: list[Tensor] = []  # rows on their way to the real buffer
         self.clock = 0  # decisions since the random ones
 
@@ -161,8 +148,7 @@ class MBPO(SAC):
 
     def fit_model(self) -> Metrics:
         fit = self.trainer.fit(self.config.model_max_passes)
-        if self.learned_termination:
-            self.learned_termination.fit(Batch.from_rows(self.replay.rows, self.context.obs_dim))
+        self.terminated.fit(self.replay)
         return {"model_holdout_mse": fit.holdout_errors[self.model.elites].mean(), "model_passes": fit.passes}
 
     @torch.no_grad()
@@ -192,16 +178,14 @@ class MBPO(SAC):
         imagined = self.model_replay.sample(updates, self.config.batch_size - real)
         return torch.cat([self.replay.sample(updates, real), imagined], dim=1)
 
-    def weights(self) -> dict[str, Any]:
-        rule = self.learned_termination
-        return super().weights() | ({"learned_termination": rule.state_dict()} if rule else {})
+    def predict(self, obs: Tensor, actions: Tensor) -> Tensor:
+        return self.model.predict(obs, actions) if self.uses_model else super().predict(obs, actions)
 
     def forecast(self, decisions: int) -> Forecast:
         config, measure = self.config, self.context.seconds_per_call
         if not self.uses_model:
             return super().forecast(decisions)
-        order = torch.arange(4 * config.model_batch_size, device=self.context.device) % len(self.replay)
-        per_example = measure(lambda: self.trainer.train_pass(order.expand(config.members, -1))) / len(order)
+        per_example = self.trainer.seconds_per_example()
         per_rollout_step = measure(lambda: self.roll_out(1))
         passes = min(_TYPICAL_PASSES, config.model_max_passes or _TYPICAL_PASSES)
         seconds, length = 0.0, 0

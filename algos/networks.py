@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 Init = Callable[[Tensor, torch.Generator], None]
+Members = int | Tensor | None
+"""One member of an ensemble, the indices of some, or all."""
 
 
 def glorot_uniform(weight: Tensor, rng: torch.Generator) -> None:
@@ -32,7 +34,7 @@ class Linear(nn.Module):
         self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(weight.new_zeros(*stack, 1, outputs))
 
-    def forward(self, x: Tensor, member: int | None = None, frozen: bool = False) -> Tensor:
+    def forward(self, x: Tensor, member: Members = None, frozen: bool = False) -> Tensor:
         weight, bias = (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
         if member is not None:
             weight, bias = weight[member], bias[member]
@@ -58,12 +60,20 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(Linear(m, n, members, init, rng) for m, n in pairwise(sizes))
         self.activation = activation
 
-    def forward(self, x: Tensor, member: int | None = None, frozen: bool = False) -> Tensor:
-        """`member` evaluates that one alone. `frozen` lets gradients through to `x`, but computes none for weights."""
+    def forward(self, x: Tensor, member: Members = None, frozen: bool = False) -> Tensor:
+        """`member` evaluates those alone. `frozen` lets gradients through to `x`, but computes none for weights."""
         *hidden, head = self.layers
         for layer in hidden:
             x = self.activation(layer(x, member, frozen))
         return head(x, member, frozen)
+
+
+class Critics(MLP):
+    def values(
+        self, obs: Tensor, action: Tensor, member: Members = None, frozen: bool = False, keep: Tensor | None = None
+    ) -> Tensor:
+        """Q as (critics, batch). `keep` is for critics with dropout."""
+        return self(torch.cat([obs, action], dim=-1), member, frozen).squeeze(-1)
 
 
 class Actor(nn.Module):
@@ -89,6 +99,17 @@ class Actor(nn.Module):
     def _distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self.net(obs).chunk(2, dim=-1)
         return mean, log_std.clamp(-20, 2)
+
+
+def dropout_mask(shape: Sequence[int], rate: float, rng: torch.Generator, device: torch.device) -> Tensor:
+    """Zero with probability `rate`, else 1 / (1 - rate). It draws the gaps between zeros, which are far fewer."""
+    size = math.prod(shape)
+    mask = torch.full((size + 1,), 1 / (1 - rate), device=device)  # zeros beyond the end land in the spare element
+    if rate:
+        enough = min(size, math.ceil(size * rate + 10 * math.sqrt(size * rate) + 20))  # short less than once in 1e20
+        gaps = 1 + ((1 - torch.rand(enough, generator=rng, device=device)).log() / math.log1p(-rate)).long()
+        mask.index_fill_(0, (gaps.cumsum(0) - 1).clamp_(max=size), 0.0)
+    return mask[:size].view(*shape)
 
 
 def in_blocks(rows: Tensor) -> Iterator[Tensor]:

@@ -6,7 +6,7 @@ import inspect
 import sys
 from dataclasses import dataclass
 from hashlib import sha256
-from importlib import import_module, util
+from importlib import import_module, metadata, util
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 ALGORITHMS = {
     "sac": ("mbbench.algos.sac:SAC", "Soft Actor-Critic (Haarnoja et al., 2018)"),
     "mbpo": ("mbbench.algos.mbpo:MBPO", "Model-Based Policy Optimization (Janner et al., 2019)"),
+    "redq": ("mbbench.algos.redq:REDQ", "Randomized Ensembled Double Q-learning (Chen et al., 2021)"),
+    "droq": ("mbbench.algos.droq:DroQ", "Dropout Q-functions (Hiraoka et al., 2022)"),
+    "pets": ("mbbench.algos.pets:PETS", "Probabilistic Ensembles with Trajectory Sampling (Chua et al., 2018)"),
 }
 
 
@@ -33,17 +36,26 @@ class Algorithm:
     agent_type: type[Agent]
 
 
+def installed_algorithms() -> dict[str, str]:
+    """`module:Class` by name, from the entry points of installed packages. They cannot replace ours."""
+    entries = metadata.entry_points(group="mbbench.algorithms")
+    return {entry.name: f"{entry.module}:{entry.attr}" for entry in entries if entry.name not in ALGORITHMS}
+
+
 def load_algorithm(spec: str) -> Algorithm:
-    """`spec` is a built-in name, `path/to/file.py:Class` or `module:Class`."""
+    """`spec` is a built-in or installed name, `path/to/file.py:Class` or `module:Class`."""
     from mbbench.algos.agent import Agent
 
     if spec in ALGORITHMS:
         location, name = ALGORITHMS[spec][0].split(":")
         agent_type = getattr(import_module(location), name)
         return Algorithm(spec, spec, "", str(agent_type.revision), agent_type)
-    location, _, name = spec.rpartition(":")
+    plugins = {} if ":" in spec else installed_algorithms()
+    location, _, name = plugins.get(spec, spec).rpartition(":")
     if not location:
-        raise unknown("algorithm", spec, ALGORITHMS, "Your own is written path/to/file.py:Class or module:Class.")
+        raise unknown(
+            "algorithm", spec, [*ALGORITHMS, *plugins], "Your own is written path/to/file.py:Class or module:Class."
+        )
     module = _import(location)
     agents = [key for key, value in vars(module).items() if isinstance(value, type) and issubclass(value, Agent)]
     if name not in agents:
@@ -55,8 +67,8 @@ def load_algorithm(spec: str) -> Algorithm:
         raise InputError(f"{spec} must define {', '.join(sorted(agent_type.__abstractmethods__))}")
     if not agent_type.checkpointed and agent_type.state_dict is Agent.state_dict:
         raise InputError(f"{spec} could not be resumed: name its state in `checkpointed`, or define state_dict")
-    identifier = f"{Path(location).name}:{name}"
-    return Algorithm(name, identifier, spec, f"{agent_type.revision}-{_source_hash(agent_type)}", agent_type)
+    label, identifier = (spec, spec) if spec in plugins else (name, f"{Path(location).name}:{name}")
+    return Algorithm(label, identifier, spec, f"{agent_type.revision}-{_source_hash(agent_type)}", agent_type)
 
 
 def _import(location: str) -> ModuleType:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mbbench.algos.agent import Transition
 from mbbench.algos.context import Context
+from mbbench.errors import InputError
 
 
 class Batch(NamedTuple):
@@ -75,6 +76,18 @@ class Replay:
         """Rows drawn uniformly with replacement, as (*shape, row)."""
         draws = torch.randint(2**62, shape, generator=self.context.rng, device=self.context.device)
         return self.storage.index_select(0, draws.flatten() % self._device_size).view(*shape, self.storage.shape[1])
+
+    def newest(self, count: int) -> Tensor:
+        back = torch.arange(-min(count, self._size), 0, device=self.context.device)
+        return self.storage[(self._position + back) % self.capacity]
+
+    def take_over(self, agent_state: Mapping[str, Any]) -> None:
+        """Adds the real transitions in another agent's checkpoint, oldest first."""
+        if "rows" not in (state := agent_state.get("replay", {})) or not len(state["rows"]):
+            raise InputError("that run keeps no replay buffer of transitions")
+        if state["rows"].shape[1] != self.storage.shape[1]:
+            raise InputError("that run's observations or actions have another size")
+        self.add(state["rows"].roll(-state["position"], dims=0))
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "capacity": self.capacity, "position": self._position}

@@ -14,7 +14,7 @@ from mbbench.algos.agent import Agent, Forecast, Metrics, Transition
 from mbbench.algos.capture import Captured, fusable
 from mbbench.algos.config import Config, Preset
 from mbbench.algos.context import Context
-from mbbench.algos.networks import MLP, Actor
+from mbbench.algos.networks import Actor, Critics, Members
 from mbbench.algos.optim import Adam, flatten, minimise
 from mbbench.algos.replay import Batch, Replay, to_rows
 from mbbench.envs import Task
@@ -53,6 +53,7 @@ class SACConfig(Config):
 
 
 QUICK = {"width": 64, "batch_size": 128, "lr": 1e-3, "tau": 0.02, "updates_per_step": 4, "random_steps": 500}
+PROBE = {"width": 32, "lr": 3e-3, "gamma": 0.9, "tau": 0.05, "initial_alpha": 0.2, "random_steps": 300}
 
 # From examples/development/variants.py in rail-berkeley/softlearning at 0249da8.
 _PAPER_STEPS = {
@@ -73,6 +74,7 @@ class SAC(Agent):
         *("actor", "critics", "target_critics", "log_alpha"),
         *("critic_optimiser", "policy_optimiser", "replay", "largest_reward"),
     )
+    probe_settings: ClassVar[Mapping[str, Any]] = PROBE
 
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:
@@ -88,7 +90,7 @@ class SAC(Agent):
         obs_dim, action_dim, device = context.obs_dim, context.action_dim, context.device
         hidden = [config.width] * config.depth
         self.actor = Actor(obs_dim, action_dim, hidden, context.rng).to(device)
-        self.critics = MLP([obs_dim + action_dim, *hidden, 1], context.rng, members=2).to(device)
+        self.critics = self.make_critics([obs_dim + action_dim, *hidden, 1]).to(device)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_alpha = torch.tensor(math.log(config.initial_alpha), device=device, requires_grad=True)
         self.target_entropy = -action_dim if config.target_entropy == "auto" else config.target_entropy
@@ -104,13 +106,14 @@ class SAC(Agent):
         learned = [*self.critic_optimiser.tensors, *self.policy_optimiser.tensors, self._target_weights]
         self._captured_updates = Captured(self._updates, context, changes=learned)
 
+    def make_critics(self, sizes: list[int]) -> Critics:
+        return Critics(sizes, self.context.rng, members=2)
+
     def act(self, obs: Array, state: Any, explore: bool) -> tuple[Array, None]:
         if explore and len(self.replay) < self.config.random_steps:
-            action = self._obs.new_empty(self.context.action_dim).uniform_(-1, 1, generator=self.context.rng)
-        else:
-            self._obs.copy_(torch.from_numpy(obs))
-            action = self._policies[explore]()
-        return action.cpu().numpy(), None
+            return self.context.random_action(), None
+        self._obs.copy_(torch.from_numpy(obs))
+        return self._policies[explore]().cpu().numpy(), None
 
     @torch.no_grad()
     def _policy(self, explore: bool) -> Tensor:
@@ -139,37 +142,45 @@ class SAC(Agent):
         updates = self.config.updates_per_step
         batches = self.sample(updates)
         noises = self.context.randn(updates, 2, self.config.batch_size, self.context.action_dim)
-        for rows, noise in zip(batches, noises, strict=True):
-            loss, diagnostics = self._loss(rows, noise)
-            minimise(loss, self.critic_optimiser, self.policy_optimiser)
+        for index in range(updates):
+            diagnostics = self.gradient_step(batches[index], noises[index], last=index == updates - 1)
             self._target_weights.lerp_(self.critic_optimiser.flat, self.config.tau)
         return torch.stack([*(value.mean() for value in diagnostics), self.log_alpha.detach().exp()])
+
+    def gradient_step(self, rows: Tensor, noise: Tensor, last: bool) -> list[Tensor]:
+        loss, diagnostics = self._loss(rows, noise)
+        minimise(loss, self.critic_optimiser, self.policy_optimiser)
+        return diagnostics
 
     @fusable
     def _loss(self, rows: Tensor, noise: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The three losses touch separate parameters, so one backward pass through their sum serves them all."""
         batch = Batch.from_rows(rows, self.context.obs_dim)
-        critic_loss, q = self.critic_loss(batch, noise[0])
-        actor_loss, log_prob = self.actor_loss(batch.obs, noise[1])
+        q = self.critics.values(batch.obs, batch.action)
+        critic_loss = 0.5 * (q - self.q_target(batch, noise[0])).square().mean(1).sum()
+        action, log_prob = self.actor(batch.obs, noise[1])
+        actor_loss = self.actor_loss(self.critics.values(batch.obs, action, frozen=True).amin(0), log_prob)
         loss = critic_loss + actor_loss + self.alpha_loss(log_prob)
         return loss, [critic_loss.detach(), actor_loss.detach(), q.detach(), -log_prob.detach()]
 
-    def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.no_grad():
-            next_action, log_prob = self.actor(batch.next_obs, noise)
-            next_q = _q(self.target_critics, batch.next_obs, next_action).amin(0)
-            next_value = next_q - self.log_alpha.exp() * log_prob
-            target = batch.reward + self.config.gamma * (1 - batch.terminated) * next_value
-        q = _q(self.critics, batch.obs, batch.action)
-        return 0.5 * (q - target).square().mean(1).sum(), q
+    @torch.no_grad()
+    def q_target(self, batch: Batch, noise: Tensor, member: Members = None, keep: Tensor | None = None) -> Tensor:
+        next_action, log_prob = self.actor(batch.next_obs, noise)
+        next_q = self.target_critics.values(batch.next_obs, next_action, member, keep=keep).amin(0)
+        return batch.reward + self.config.gamma * (1 - batch.terminated) * (next_q - self.log_alpha.exp() * log_prob)
 
-    def actor_loss(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        action, log_prob = self.actor(obs, noise)
-        q = _q(self.critics, obs, action, frozen=True).amin(0)
-        return (self.log_alpha.detach().exp() * log_prob - q).mean(), log_prob
+    def actor_loss(self, q: Tensor, log_prob: Tensor) -> Tensor:
+        return (self.log_alpha.detach().exp() * log_prob - q).mean()
 
     def alpha_loss(self, log_prob: Tensor) -> Tensor:
         return -self.log_alpha * (log_prob.detach().mean() + self.target_entropy)
+
+    def weights(self) -> dict[str, Any]:
+        return {**super().weights(), "log_alpha": self.log_alpha}
+
+    def load_replay(self, state: Mapping[str, Any]) -> None:
+        self.replay.take_over(state)
+        self.largest_reward = Batch.from_rows(self.replay.rows, self.context.obs_dim).reward.abs().max().item()
 
     def diagnose(self, metrics: Mapping[str, float]) -> list[str]:
         if "q" not in metrics or self.config.gamma == 1:
@@ -186,8 +197,3 @@ class SAC(Agent):
         networks = 4 * sum(t.nbytes for t in (self.critic_optimiser.flat, self.policy_optimiser.flat))
         memory = networks + min(decisions, self.config.buffer_size) * self.replay.row_bytes
         return Forecast(learning * self.context.seconds_per_call(self.learn), memory)
-
-
-def _q(critics: MLP, obs: Tensor, action: Tensor, frozen: bool = False) -> Tensor:
-    """Each critic's values, as (critics, batch)."""
-    return critics(torch.cat([obs, action], dim=-1), frozen=frozen).squeeze(-1)

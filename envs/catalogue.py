@@ -1,20 +1,17 @@
-"""The papers' tasks, each beside its termination rule, and the look-up of a task by name.
+"""The papers' tasks, each beside its termination rule and, where the observations give it, its reward.
 
-The rules use tensor methods alone, so that this module does not import torch. A state that is not finite fails
+Importing this module does not import torch. A state that is not finite fails
 every comparison, and so ends the episode wherever anything does.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
 from mbbench.envs.task import Task
-from mbbench.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,9 +21,15 @@ _RECIPES: dict[str, tuple[str, dict[str, Any]]] = {}
 
 
 def _add(
-    name: str, summary: str, entry: str, terminated: Callable[[Tensor], Tensor], time_limit: int = 1000, **kwargs: Any
+    name: str,
+    summary: str,
+    entry: str,
+    terminated: Callable[[Tensor], Tensor],
+    time_limit: int = 1000,
+    knowledge: dict[str, Any] | None = None,
+    **kwargs: Any,
 ) -> None:
-    TASKS[name] = Task(name, f"mbbench/{name}-v0", time_limit, terminated, summary=summary)
+    TASKS[name] = Task(name, f"mbbench/{name}-v0", time_limit, terminated, summary=summary, **knowledge or {})
     _RECIPES[name] = (entry if ":" in entry else f"mbbench.envs.corrected:{entry}", kwargs)
 
 
@@ -38,7 +41,13 @@ def _pendulum_fell(obs: Tensor) -> Tensor:
     return ~(obs.isfinite().all(-1) & (obs[..., 1].abs() <= 0.2))
 
 
-_add("InvertedPendulum", "balance a pole on a cart; 4 observations, 1 action", "InvertedPendulum", _pendulum_fell)
+_add(
+    "InvertedPendulum",
+    "balance a pole on a cart; 4 observations, 1 action",
+    "InvertedPendulum",
+    _pendulum_fell,
+    knowledge={"reward": lambda obs, action, next_obs: obs.new_ones(obs.shape[:-1])},
+)
 
 
 def _double_pendulum_fell(obs: Tensor) -> Tensor:
@@ -70,12 +79,7 @@ def _walker_fell(obs: Tensor) -> Tensor:
 # -v5's own model doubles the friction of the right foot.
 _add("Walker2d", "walk on two legs; 17 observations, 6 actions", "Walker2d", _walker_fell, xml_file="walker2d.xml")
 
-_add(
-    "HalfCheetah",
-    "run, and never terminate; 17 observations, 6 actions",
-    "gymnasium.envs.mujoco.half_cheetah_v5:HalfCheetahEnv",
-    _never,
-)
+_add("HalfCheetah", "run, and never terminate; 17 observations, 6 actions", "HalfCheetah", _never)
 
 
 def _ant_fell(obs: Tensor) -> Tensor:
@@ -123,32 +127,63 @@ _add(
     contact_cost_weight=0.0,
 )
 
-_add("Reacher", "reach a target with a two-link arm; 10 observations, 2 actions", "Reacher", _never, time_limit=50)
+
+def _reacher_reward(obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+    return -obs[..., 8:].square().sum(-1).sqrt() - action.square().sum(-1)
+
+
+_add(
+    "Reacher",
+    "reach a target with a two-link arm; 10 observations, 2 actions",
+    "Reacher",
+    _never,
+    time_limit=50,
+    knowledge={"reward": _reacher_reward},
+)
+
+
+def _cartpole_reward(obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+    x, angle = next_obs[..., 0], next_obs[..., 1]
+    squared_distance = (x - 0.6 * angle.sin()).square() + (0.6 * angle.cos() + 0.6).square()
+    return (-squared_distance / 0.36).exp() - 0.01 * action.square().sum(-1)
+
+
+def _cartpole_features(obs: Tensor) -> Tensor:
+    import torch
+
+    return torch.cat([obs[..., 1:2].sin(), obs[..., 1:2].cos(), obs[..., :1], obs[..., 2:]], dim=-1)
+
+
+_add(
+    "PETSCartpole",
+    "PETS's cartpole swing-up; 4 observations, 1 action",
+    "mbbench.envs.pets:Cartpole",
+    _never,
+    time_limit=200,
+    knowledge={"reward": _cartpole_reward, "features": _cartpole_features},
+)
+
+
+def _cheetah_reward(obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+    return next_obs[..., 0] - 0.1 * action.square().sum(-1)
+
+
+def _cheetah_features(obs: Tensor) -> Tensor:
+    import torch
+
+    return torch.cat([obs[..., 1:2], obs[..., 2:3].sin(), obs[..., 2:3].cos(), obs[..., 3:]], dim=-1)
+
+
+_add(
+    "PETSHalfCheetah",
+    "PETS's HalfCheetah, which sees its own speed; 18 observations, 6 actions",
+    "mbbench.envs.pets:HalfCheetah",
+    _never,
+    knowledge={"reward": _cheetah_reward, "features": _cheetah_features, "absolute": (0,)},
+)
 
 
 def register_with_gymnasium() -> None:
     for name, (entry_point, kwargs) in _RECIPES.items():
         if TASKS[name].gym_id not in gym.registry:
             gym.register(TASKS[name].gym_id, entry_point, max_episode_steps=TASKS[name].time_limit, kwargs=kwargs)
-
-
-def get_task(name: str) -> Task:
-    """A corrected task by its bare name, or any Gymnasium id with a version: `Pendulum-v1`, `my_module:MyEnv-v0`."""
-    for task in TASKS.values():
-        if name in (task.name, task.gym_id):
-            return task
-    if not re.search(r"-v\d+$", name):
-        versioned = [gym_id for gym_id in gym.registry if gym_id.lower().startswith(f"{name.lower()}-v")]
-        hint = f"A Gymnasium id needs its version, as in {versioned[-1] if versioned else 'Pendulum-v1'}."
-        raise unknown("task", name, TASKS, hint)
-    module, _, gym_id = name.rpartition(":")
-    if module:
-        try:
-            import_module(module)
-        except Exception as error:
-            raise InputError(f"task {name!r}: cannot import {module}: {type(error).__name__}: {error}") from error
-    if gym_id not in gym.registry:
-        nearby = [known for known in gym.registry if known.lower()[:3] == gym_id.lower()[:3]] or list(TASKS)
-        raise unknown("task", gym_id, nearby, "An id from your own module is written my_module:MyEnv-v0.")
-    # Without a limit, an evaluation of a good policy would never end.
-    return Task(name, name, time_limit=gym.registry[gym_id].max_episode_steps or Task.time_limit)

@@ -3,11 +3,14 @@
 These are subclasses, not wrappers, so that the correction survives `env.unwrapped`.
 """
 
+import warnings
 from typing import Any
 
+import mujoco
 from gymnasium.envs.mujoco import (
     MujocoEnv,
     ant_v5,
+    half_cheetah_v5,
     hopper_v5,
     humanoid_v5,
     inverted_double_pendulum_v5,
@@ -27,9 +30,8 @@ class _PaidToTheEnd(MujocoEnv):
     def step(self, action: Any) -> Outcome:
         obs, reward, terminated, truncated, info = super().step(action)
         if terminated:
-            info["reward_survive"] = self._healthy_reward
-            return obs, reward + self._healthy_reward, terminated, truncated, info
-        return obs, reward, terminated, truncated, info
+            return obs, reward + self._healthy_reward, True, truncated, {**info, "reward_survive": self._healthy_reward}
+        return obs, reward, False, truncated, info
 
 
 class InvertedPendulum(_PaidToTheEnd, inverted_pendulum_v5.InvertedPendulumEnv): ...
@@ -48,6 +50,19 @@ class Ant(_PaidToTheEnd, ant_v5.AntEnv): ...
 
 
 class Humanoid(_PaidToTheEnd, humanoid_v5.HumanoidEnv): ...
+
+
+class HalfCheetah(half_cheetah_v5.HalfCheetahEnv):
+    """Its rewards need no correction."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        # MuJoCo warns of the model's `settotalmass` at every load, and leaves a log file in the user's folder.
+        handler = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(lambda text: None if "settotalmass" in text else warnings.warn(text, stacklevel=1))
+        try:
+            super().__init__(**kwargs)
+        finally:
+            mujoco.set_mju_user_warning(handler)
 
 
 class Reacher(reacher_v5.ReacherEnv):

@@ -33,8 +33,9 @@ class AgentView(gym.Wrapper[Array, Array, Any, Any]):
         if _holds_images(observations):
             raise InputError(f"its observations are images ({observations}), and these algorithms need state vectors")
         self._actions, self._observations, self._repeat = actions, observations, action_repeat
-        self._low = actions.low.astype(np.float64)
-        self._high = actions.high.astype(np.float64)
+        self._low, self._high = actions.low.astype(np.float64), actions.high.astype(np.float64)
+        self.action_middle = (self._high + self._low).flatten() / 2
+        self.action_radius = (self._high - self._low).flatten() / 2
         self.action_space = spaces.Box(-1.0, 1.0, (actions.low.size,), np.float32)
         self.observation_space = spaces.Box(-np.inf, np.inf, (spaces.flatdim(observations),), np.float32)
 
@@ -43,8 +44,7 @@ class AgentView(gym.Wrapper[Array, Array, Any, Any]):
         return self._flat(obs), info
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        middle, half_range = (self._high + self._low) / 2, (self._high - self._low) / 2
-        scaled = middle + half_range * np.reshape(action, middle.shape)
+        scaled = np.reshape(self.action_middle + self.action_radius * action, self._low.shape)
         scaled = scaled.clip(self._low, self._high).astype(self._actions.dtype)
         total, steps, terminated, truncated = 0.0, 0, False, False
         while steps < self._repeat and not (terminated or truncated):

@@ -17,7 +17,7 @@ from mbbench.sweeps.plan import show
 from mbbench.sweeps.prepare import PlannedRun
 from mbbench.sweeps.progress import duration
 
-_SAMPLE_STEPS, _SAMPLE_SECONDS = 1000, 3.0
+_SAMPLE_STEPS, _SAMPLE_SECONDS = 200, 3.0
 
 
 class Cost(NamedTuple):
@@ -49,6 +49,7 @@ def measure(record: RunRecord, device: torch.device, threads: int) -> Cost:
         per_step = (time.perf_counter() - start) / taken
         forecast = agent.forecast(decisions)
         learning = forecast.seconds if forecast else decisions * agent.context.seconds_per_call(lambda: step(True), 2.0)
+        per_step += forecast.seconds_to_act if forecast else 0
         env.close()
     evaluation = record.steps // record.eval_every * record.eval_episodes * record.env["time_limit"]
     seconds = learning + per_step * (decisions + evaluation / record.env["action_repeat"])

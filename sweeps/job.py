@@ -73,7 +73,9 @@ def freeze_code(out: Path) -> Path:
 
 
 def task_sources(records: Iterable[RunRecord]) -> dict[str, str]:
-    modules = {sys.modules.get(record.task.rpartition(":")[0]) for record in records}
+    from mbbench.envs.lookup import module_of
+
+    modules = [sys.modules.get(module_of(task)) for task in {record.task for record in records}]
     return {file: _checksum(file) for module in modules if (file := getattr(module, "__file__", None))}
 
 

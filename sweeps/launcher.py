@@ -26,7 +26,6 @@ from mbbench.sweeps.worker import work_on
 
 log = logging.getLogger(__name__)
 
-_LONG_RUN = 20_000  # steps from which a local launch says what it will cost
 _QUEUE_INTERVAL = 10.0  # seconds between calls to squeue
 
 
@@ -48,7 +47,7 @@ def launch(sweep: Sweep, *, restart: bool = False, detach: bool = False) -> list
     with only_launcher(sweep.out):
         runs, stale = survey(records, sweep.out, restart)
         _announce(runs, sweep.out)
-        if sweep.on == "local" and (long := [run for run in runs if run.needs_job and run.record.steps >= _LONG_RUN]):
+        if sweep.on == "local" and (long := [run for run in runs if run.needs_job and _is_long(run.record)]):
             _say_cost(long, sweep)
         archive(stale, sweep.out)
         due = [run.folder for run in runs if run.needs_job]
@@ -129,6 +128,10 @@ def _cost(runs: Sequence[PlannedRun], sweep: Sweep, settings: bool) -> str:
     layout = local.layout(sweep)
     at_once = len(layout.slots) * layout.pack
     return estimate.describe(runs, choose_device(sweep.device), layout.threads, at_once, settings)
+
+
+def _is_long(record: RunRecord) -> bool:
+    return record.steps >= (5000 if record.preset == "paper" else 50_000)
 
 
 def _say_cost(runs: Sequence[PlannedRun], sweep: Sweep) -> None:

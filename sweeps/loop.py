@@ -38,7 +38,7 @@ def build(record: RunRecord, device: torch.device, compile: bool, turn: Turn) ->
     randomness.seed_globals(derive(record.seed, Stream.GLOBALS), device)
     task = task_of(record)
     env = task.make()
-    context = Context(task, env.observation_space, env.action_space, device, derive(record.seed, Stream.AGENT))
+    context = Context(task, env, device, derive(record.seed, Stream.AGENT))
     context.compile, context.turn = compile, turn
     return algorithm.agent_type(algorithm.agent_type.config_type.model_validate(record.config), context), env
 

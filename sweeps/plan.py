@@ -12,6 +12,7 @@ from pydantic import PositiveInt, ValidationError
 from mbbench.algos.config import Config
 from mbbench.algos.registry import ALGORITHMS, Algorithm, load_algorithm
 from mbbench.envs import Task, get_task
+from mbbench.envs.check import check_task
 from mbbench.errors import InputError, unknown
 from mbbench.runs import RunFolder, RunRecord
 from mbbench.sweeps.sweep import Sweep, explain
@@ -41,7 +42,7 @@ def plan(sweep: Sweep) -> list[RunRecord]:
             overrides = {**sweep.set, **dict(zip(sweep.grid, values, strict=True))}
             variant = _resolve(sweep, algorithm, task, overrides, several=len(algorithms) > 1)
             if (configured := task_of(variant)) not in tried:
-                _try_out(configured)
+                check_task(configured)
                 tried.append(configured)
             for seed in sweep.seeds:
                 run = variant.model_copy(update={"seed": seed})
@@ -165,12 +166,3 @@ def _validate(config_type: type[C], defaults: Mapping[str, Any], overrides: Mapp
         return config_type.model_validate(defaults)
     except ValidationError as error:
         raise explain(error, config_type, kind) from None
-
-
-def _try_out(task: Task) -> None:
-    try:
-        with task.make() as env:
-            env.reset(seed=0)
-    except Exception as error:
-        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"cannot use task {task.name}: {cause.strip().splitlines()[0]}") from error

@@ -9,6 +9,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    """With no published curves within reach, so that nothing is downloaded."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MBBENCH_MIRROR", str(tmp_path / "no-mirror"))
+    monkeypatch.setenv("MBBENCH_CACHE", str(tmp_path / "no-cache"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

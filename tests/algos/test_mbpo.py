@@ -6,7 +6,6 @@ import torch
 
 from mbbench.algos.mbpo import MBPOConfig
 from mbbench.algos.replay import Batch
-from mbbench.algos.termination import LearnedTermination
 
 from helpers import agent_for, play, record_for
 
@@ -44,7 +43,7 @@ def test_rollout_schedule_and_buffer_sizes():
     assert sizes == [200_000, 800_000, 1_000_000]
 
 
-@pytest.mark.parametrize(("task", "note"), [("Ant", "paper used AntTruncatedObs"), ("Pendulum-v1", "learns one")])
+@pytest.mark.parametrize(("task", "note"), [("Ant", "paper used AntTruncatedObs"), ("Pendulum-v1", "one is learned")])
 def test_other_tasks_come_with_a_note(task, note):
     record = record_for("mbpo", task, tiny=False)
     assert note in record.notes[0]
@@ -128,9 +127,10 @@ def test_memory_is_flat_over_refits():
 
 def test_learned_rule_matches_the_real_one_on_new_states():
     agent, env = agent_for("mbpo", "InvertedPendulum-v5", buffer_size=3000, random_steps=3000)
-    play(agent, env, 2000, learn=False)
-    agent.terminated.fit(Batch.from_rows(agent.replay.rows[:1000], 4))
-    unseen = Batch.from_rows(agent.replay.rows[1000:], 4)
+    play(agent, env, 1000, learn=False)
+    agent.terminated.fit(agent.replay)
+    play(agent, env, 1500, learn=False)
+    unseen = Batch.from_rows(agent.replay.rows[2000:], 4)
     assert unseen.terminated.mean() > 0.1
     assert (agent.terminated(unseen.next_obs) == unseen.terminated).float().mean() > 0.98
 
@@ -138,5 +138,5 @@ def test_learned_rule_matches_the_real_one_on_new_states():
 def test_learned_rule_invents_no_termination():
     agent, env = agent_for("mbpo", "Pendulum-v1", store_at_episode_end=False)
     play(agent, env, 40)
-    assert isinstance(agent.terminated, LearnedTermination)
+    assert "termination_classifier" in agent.weights()
     assert not agent.model_replay.rows[:, -1].any()

@@ -20,8 +20,17 @@ def trained():
 def test_standard_settings():
     config = record_for("sac", "Hopper", tiny=False).config
     assert config == {
-        "width": 256, "depth": 2, "lr": 3e-4, "batch_size": 256, "gamma": 0.99, "tau": 0.005, "initial_alpha": 1,
-        "target_entropy": "auto", "updates_per_step": 1, "random_steps": 10_000, "buffer_size": 1_000_000,
+        "width": 256,
+        "depth": 2,
+        "lr": 3e-4,
+        "batch_size": 256,
+        "gamma": 0.99,
+        "tau": 0.005,
+        "initial_alpha": 1,
+        "target_entropy": "auto",
+        "updates_per_step": 1,
+        "random_steps": 10_000,
+        "buffer_size": 1_000_000,
     }
     assert agent_for("sac", "Hopper")[0].target_entropy == -3
 

@@ -7,7 +7,7 @@ import torch
 from mbbench import InputError
 from mbbench.envs import TASKS, get_task
 
-NEVER = ("HalfCheetah", "Reacher")
+NEVER = ("HalfCheetah", "Reacher", "PETSCartpole", "PETSHalfCheetah")
 
 
 @pytest.mark.parametrize("name", TASKS)

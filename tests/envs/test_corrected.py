@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -24,6 +25,8 @@ SHAPES = {
     "HumanoidTruncatedObs": (45, 17, 0.4, 42.12),
     "Humanoid": (270, 17, 0.4, 42.12),
     "Reacher": (10, 2, 1.0, 0.0785),
+    "PETSCartpole": (4, 1, 3.0, 15.49),
+    "PETSHalfCheetah": (18, 6, 1.0, 14.0),
 }
 
 
@@ -51,7 +54,7 @@ def test_registered_task_passes_the_checker_and_has_the_papers_body(name):
 
 @pytest.mark.parametrize(
     ("name", "older"),
-    [(name, f"{name}-v4") for name in TASKS if "Truncated" not in name],
+    [(name, f"{name}-v4") for name in TASKS if "Truncated" not in name and "PETS" not in name],
 )
 def test_rewards_and_terminations_equal_those_of_v4(name, older):
     """-v4 kept the rewards of -v2 but for the contact costs, which REDQ's tasks lack too."""
@@ -75,6 +78,13 @@ def test_truncated_tasks_differ_from_redqs_by_the_contact_cost_alone(name):
         )
         assert ours[2] == pytest.approx(plain[2] - costs[-1], abs=1e-9)
     assert max(costs) > 1e-3
+
+
+def test_making_a_task_prints_nothing_and_leaves_no_file(capfd):
+    for task in TASKS.values():
+        task.make()
+    assert capfd.readouterr() == ("", "")
+    assert not list(Path().iterdir())
 
 
 def test_walker_keeps_its_unequal_feet():

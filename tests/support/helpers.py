@@ -24,9 +24,23 @@ TINY = {
     "sac": _SAC,
     "mbpo": {
         **_SAC,
-        "min_transitions": 25, "epoch_length": 20, "refit_every": 10, "rollout_schedule": [0, 3, 1, 3],
-        "rollouts": 50, "members": 3, "elites": 2, "model_width": 16, "model_max_passes": 3,
-        "model_batch_size": 16, "real_ratio": 0.25,
+        "min_transitions": 25,
+        "epoch_length": 20,
+        "refit_every": 10,
+        "rollout_schedule": [0, 3, 1, 3],
+        "rollouts": 50,
+        "members": 3,
+        "elites": 2,
+        "model_width": 16,
+        "model_max_passes": 3,
+        "model_batch_size": 16,
+        "real_ratio": 0.25,
+    },
+    "redq": {**_SAC, "critics": 4},
+    "droq": {**_SAC, "dropout": 0.1},
+    "pets": {
+        **{"random_steps": 20, "refit_every": 10, "members": 2, "particles": 4, "model_width": 16, "model_passes": 2},
+        **{"horizon": 3, "population": 12, "elites": 3, "iterations": 2, "buffer_size": 70},
     },
     "toys:Walker": {},
 }
@@ -48,7 +62,7 @@ def agent_on_meta(algo, env="Hopper"):
 
     record, agent_type = record_for(algo, env), load_algorithm(algo).agent_type
     view = task_of(record).make()
-    context = Context(task_of(record), view.observation_space, view.action_space, torch.device("meta"), seed=0)
+    context = Context(task_of(record), view, torch.device("meta"), seed=0)
     return agent_type(agent_type.config_type(**record.config), context)
 
 

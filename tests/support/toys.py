@@ -14,7 +14,7 @@ import mbbench
 
 
 class Drift(gym.Env):
-    """Steer a noisy point towards the origin. It ends beyond 1.5 on either side."""
+    """Steer a noisy point towards the origin. It ends beyond 1.5. A step takes `delay`, until told to hurry."""
 
     def __init__(self, low=-1.0, high=1.0, delay=0.0, nan_after=None):
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
@@ -27,7 +27,8 @@ class Drift(gym.Env):
         return self.state, {}
 
     def step(self, action):
-        time.sleep(self.delay)
+        if self.delay and not Path("hurry").exists():
+            time.sleep(self.delay)
         self.steps += 1
         self.state[0] += 0.3 * action[0] + 0.05 * self.noise()
         self.state[1] = np.nan if self.steps == self.nan_after else action[0]

@@ -16,7 +16,7 @@ from mbbench.runs import find_runs
 from helpers import TINY, outcome, record_for, run_loop, start, wait_until
 
 RUNS = Path("results/runs")
-SLOW = {"env.kwargs.delay": 0.01}
+SLOW = {"env.kwargs.delay": 0.03}
 
 
 @pytest.fixture
@@ -76,6 +76,7 @@ def test_every_way_of_stopping_saves_and_resumes(launch):
         assert (first.state, second.state, second.step) == ("interrupted", "interrupted", 0), name
         assert find_runs(RUNS)[0].checkpoint_steps()[-1] == first.step > saved, name
         saved = first.step
+    Path("hurry").touch()
     assert launch(*options, "--workers=2").wait(120) == 0
     assert_as_uninterrupted("toys:Walker", 700, seeds=2)
 
@@ -94,6 +95,8 @@ def test_launchers_never_share_a_seed_and_outlive_each_other(launch):
     wait_until(under_way)
     others = [launch(*options), launch(*options)]
     first.kill()  # its job runs on
+    wait_until(lambda: len(under_way()) > 1)
+    Path("hurry").touch()
     assert [other.wait(180) for other in others] == [0, 0]
     assert [run.log.read_text().count("step 0: return") for run in find_runs(RUNS)] == [1, 1, 1]
     assert_as_uninterrupted("toys:Walker", 600, seeds=3)
@@ -101,7 +104,7 @@ def test_launchers_never_share_a_seed_and_outlive_each_other(launch):
 
 def test_twenty_kills_at_random_moments_lose_nothing(launch):
     """With a checkpoint after every step, many of the kills land in the middle of writing one."""
-    rng, steps = random.Random(0), 700
+    rng, steps = random.Random(0), 400
     options = ["launch", *arguments("mbpo", steps, **SLOW), "--seeds=2", "--workers=2", "--threads=1"]
     for _ in range(20):
         before = [run.checkpoint_steps()[-1:] for run in find_runs(RUNS)]
@@ -116,5 +119,6 @@ def test_twenty_kills_at_random_moments_lose_nothing(launch):
         process.wait()
         wait_until(lambda: not find_runs(RUNS) or not any(run.active for run in mbbench.status()))
     assert max(run.checkpoint_steps()[-1] for run in find_runs(RUNS)) > 20
+    Path("hurry").touch()
     assert launch(*options).wait(180) == 0
     assert_as_uninterrupted("mbpo", steps, seeds=2)

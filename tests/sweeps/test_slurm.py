@@ -105,7 +105,7 @@ def test_a_real_time_out_requeues_and_resumes():
 
 def test_requeueing_goes_on_for_as_long_as_there_is_progress_and_survives_preemption_and_a_dead_node():
     """submitit on its own gives up at the fourth time-out."""
-    mbbench.launch(sweep(1200, delay=0.02), detach=True)
+    mbbench.launch(sweep(500, delay=0.2), detach=True)
     folder, saved = find_runs(OUT)[0], 0
     for _ in range(4):
         slurm("scancel", "--signal=USR2", only("running", after=saved).job)
@@ -124,10 +124,11 @@ def test_requeueing_goes_on_for_as_long_as_there_is_progress_and_survives_preemp
     slurm("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
     os.kill(folder.status().pid, signal.SIGKILL)
     assert (folder.status().state, only("queued").job is not None) == ("running", True)
+    Path("hurry").touch()
     slurm("scontrol", "update", f"NodeName={node}", "State=RESUME")
     only("finished")
     assert folder.log.read_text().count("resuming at step") == 6
-    assert_as_uninterrupted(1200)
+    assert_as_uninterrupted(500)
 
 
 def test_a_job_that_gets_nowhere_is_not_requeued():
@@ -150,6 +151,7 @@ def test_cancel_leaves_the_sweep_resumable(cli):
     first, second = mbbench.status(OUT)
     assert (first.state, second.state, second.step) == ("interrupted", "interrupted", 0)
     assert find_runs(OUT)[0].checkpoint_steps()[-1] == first.step > 0
+    Path("hurry").touch()
     assert [run.state for run in mbbench.launch(sweep(300, delay=0.05, seeds=2))] == ["finished"] * 2
     assert_as_uninterrupted(300)
 

@@ -1,0 +1,40 @@
+"""The cross-entropy method over action sequences in [-1, 1], with the whole population scored in one batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class CEM:
+    population: int
+    elites: int
+    iterations: int
+    smoothing: float = 0.1
+    """The share of the old mean and variance that an iteration keeps."""
+
+    def plan(
+        self, score: Callable[[Tensor], Tensor], mean: Tensor, variance: Tensor, settled: Tensor, rng: torch.Generator
+    ) -> Tensor:
+        """The final mean, not the best sample. It stops changing once no variance is above `settled`.
+
+        `mean` is (horizon, action), and `score` maps (population, horizon, action) to values, the higher the better.
+        """
+        for _ in range(self.iterations):
+            candidates = self.sample(mean, variance, rng)
+            refitted = self.refit(candidates, score(candidates), mean, variance)
+            searching = (variance > settled).any()  # a tensor: an early exit would have to wait for the device
+            mean, variance = (new.where(searching, old) for new, old in zip(refitted, (mean, variance), strict=True))
+        return mean
+
+    def sample(self, mean: Tensor, variance: Tensor, rng: torch.Generator) -> Tensor:
+        """Within two deviations, each at most half the way to a bound, so that no candidate needs clipping."""
+        std = variance.sqrt().minimum((1 - mean.abs()) / 2)
+        return mean + std * nn.init.trunc_normal_(mean.new_empty(self.population, *mean.shape), generator=rng)
+
+    def refit(self, candidates: Tensor, values: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        best = candidates[values.nan_to_num(nan=-torch.inf).topk(self.elites).indices]
+        elite_variance, elite_mean = torch.var_mean(best, dim=0, correction=0)
+        return elite_mean.lerp(mean, self.smoothing), elite_variance.lerp(variance, self.smoothing)

@@ -1,0 +1,54 @@
+"""Tries a task out before training, and holds its rules against real steps."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbbench.envs.catalogue import TASKS
+from mbbench.envs.task import Task
+from mbbench.errors import InputError
+
+_STEPS = 500
+
+
+def check_task(task: Task) -> None:
+    """Raises InputError if the task cannot be built, or if a rule that the user gave it disagrees with it."""
+    has_own_rules = task.name not in TASKS and (task.terminated or task.reward)
+    try:
+        with task.make() as env:
+            rng, steps = np.random.default_rng(0), []
+            obs, _ = env.reset(seed=0)
+            for _ in range(_STEPS if has_own_rules else 0):
+                action = rng.uniform(-1, 1, env.action_space.shape)
+                next_obs, reward, terminated, truncated, _ = env.step(action)
+                steps.append((obs, env.action_middle + env.action_radius * action, reward, next_obs, terminated))
+                obs = env.reset()[0] if terminated or truncated else next_obs
+        if steps:
+            _check_rules(task, *(torch.from_numpy(np.array(column, np.float32)) for column in zip(*steps, strict=True)))
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"cannot use task {task.name}: {cause.strip().splitlines()[0]}") from error
+
+
+def _check_rules(task: Task, obs: Tensor, action: Tensor, reward: Tensor, next_obs: Tensor, terminated: Tensor) -> None:
+    if task.terminated:
+        _compare("termination rule", task.terminated, [next_obs], terminated.bool())
+    if task.reward:
+        _compare("reward function", task.reward, [obs, action, next_obs], reward)
+
+
+def _compare(name: str, rule: Callable[..., Tensor], arguments: list[Tensor], real: Tensor) -> None:
+    # Planners call rules with two leading dimensions, so indexing with [:, i] must fail here and not there.
+    given = rule(*(argument.unflatten(0, (20, -1)) for argument in arguments))
+    if not isinstance(given, Tensor) or given.shape != (20, len(real) // 20) or given.dtype != real.dtype:
+        raise InputError(f"its {name} must give a {real.dtype} tensor with a value for each row: index with [..., i]")
+    wrong = (~given.flatten().float().isclose(real.float(), rtol=1e-3, atol=1e-4)).nonzero().flatten()
+    if len(wrong):
+        first = wrong[0]
+        state = [round(value, 4) for value in arguments[-1][first].tolist()]
+        raise InputError(
+            f"its {name} disagrees with {len(wrong)} of {len(real)} real steps. On reaching {state}, "
+            f"it gave {given.flatten()[first].item():.6g} and the task {real[first].item():.6g}"
+        )

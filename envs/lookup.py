@@ -1,0 +1,65 @@
+"""Finds a task by name: one of ours, or any Gymnasium id, with whatever rules its owner has given it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from importlib import import_module, metadata
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from mbbench.envs.catalogue import TASKS
+from mbbench.envs.task import Task
+from mbbench.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_RULES: dict[str, dict[str, Any]] = {}
+
+
+def register_task(
+    gym_id: str,
+    *,
+    terminated: Callable[[Tensor], Tensor] | None = None,
+    reward: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
+) -> None:
+    """Gives a Gymnasium id the rules that model-based agents would otherwise have to learn.
+
+    `terminated(next_obs)` and `reward(obs, action, next_obs)` take tensors with any leading dimensions, and actions
+    in the task's own units. `launch` checks them against real steps.
+    """
+    _RULES[gym_id] = {"terminated": terminated, "reward": reward}
+
+
+def installed_tasks() -> dict[str, str]:
+    """The module that registers each id, from the entry points of installed packages."""
+    return {entry.name: entry.module for entry in metadata.entry_points(group="mbbench.tasks")}
+
+
+def get_task(name: str) -> Task:
+    """A corrected task by its bare name, or any Gymnasium id with a version: `Pendulum-v1`, `my_module:MyEnv-v0`."""
+    for task in TASKS.values():
+        if name in (task.name, task.gym_id):
+            return task
+    if not re.search(r"-v\d+$", name):
+        versioned = [gym_id for gym_id in gym.registry if gym_id.lower().startswith(f"{name.lower()}-v")]
+        hint = f"A Gymnasium id needs its version, as in {versioned[-1] if versioned else 'Pendulum-v1'}."
+        raise unknown("task", name, TASKS, hint)
+    module, _, gym_id = name.rpartition(":")
+    if module := module or module_of(name):
+        try:
+            import_module(module)
+        except Exception as error:
+            raise InputError(f"task {name!r}: cannot import {module}: {type(error).__name__}: {error}") from error
+    if gym_id not in gym.registry:
+        nearby = [known for known in [*gym.registry, *installed_tasks()] if known.lower()[:3] == gym_id.lower()[:3]]
+        raise unknown("task", gym_id, nearby or TASKS, "An id from your own module is written my_module:MyEnv-v0.")
+    # Without a limit, an evaluation of a good policy would never end.
+    return Task(name, gym_id, gym.registry[gym_id].max_episode_steps or Task.time_limit, **_RULES.get(gym_id, {}))
+
+
+def module_of(name: str) -> str:
+    """The user's module that defines a task, or "" for one that Gymnasium or mbbench does."""
+    return name.rpartition(":")[0] or installed_tasks().get(name, "")
