@@ -81,7 +81,7 @@ class PETS(Agent):
     default_task = "PETSCartpole"
     paper_suite = tuple(_PUBLISHED)
     checkpointed = ("model", "trainer", "terminated", "replay", "clock")
-    probe_settings: ClassVar[Mapping[str, Any]] = {"horizon": 5, "model_width": 32}
+    probe_settings: ClassVar[Mapping[str, Any]] = {"horizon": 4, "particles": 15, "iterations": 5, "model_width": 32}
 
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:

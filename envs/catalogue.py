@@ -33,7 +33,7 @@ def _add(
     _RECIPES[name] = (entry if ":" in entry else f"mbbench.envs.corrected:{entry}", kwargs)
 
 
-def _never(obs: Tensor) -> Tensor:
+def never(obs: Tensor) -> Tensor:
     return obs.new_zeros(obs.shape[:-1]).bool()
 
 
@@ -79,7 +79,7 @@ def _walker_fell(obs: Tensor) -> Tensor:
 # -v5's own model doubles the friction of the right foot.
 _add("Walker2d", "walk on two legs; 17 observations, 6 actions", "Walker2d", _walker_fell, xml_file="walker2d.xml")
 
-_add("HalfCheetah", "run, and never terminate; 17 observations, 6 actions", "HalfCheetah", _never)
+_add("HalfCheetah", "run, and never terminate; 17 observations, 6 actions", "HalfCheetah", never)
 
 
 def _ant_fell(obs: Tensor) -> Tensor:
@@ -136,7 +136,7 @@ _add(
     "Reacher",
     "reach a target with a two-link arm; 10 observations, 2 actions",
     "Reacher",
-    _never,
+    never,
     time_limit=50,
     knowledge={"reward": _reacher_reward},
 )
@@ -158,7 +158,7 @@ _add(
     "PETSCartpole",
     "PETS's cartpole swing-up; 4 observations, 1 action",
     "mbbench.envs.pets:Cartpole",
-    _never,
+    never,
     time_limit=200,
     knowledge={"reward": _cartpole_reward, "features": _cartpole_features},
 )
@@ -178,7 +178,7 @@ _add(
     "PETSHalfCheetah",
     "PETS's HalfCheetah, which sees its own speed; 18 observations, 6 actions",
     "mbbench.envs.pets:HalfCheetah",
-    _never,
+    never,
     knowledge={"reward": _cheetah_reward, "features": _cheetah_features, "absolute": (0,)},
 )
 

@@ -46,6 +46,8 @@ class RunRecord(_Document):
     env: dict[str, Any]
     """The task's settings: `time_limit`, `action_repeat` and `kwargs`."""
     obs: str = "state"
+    start: dict[str, str] = {}
+    """The run from which it took its first "weights" or "replay", with that file's checksum."""
     departures: dict[str, Any] = {}
     """The settings that differ from the preset, and their values."""
     published_settings: bool = False
@@ -65,6 +67,7 @@ class RunRecord(_Document):
             "task": self.task,
             "obs": self.obs,
             **{f"env.{key}": value for key, value in self.env.items()},
+            **{f"init_{part}": run for part, run in self.start.items()},
             **self.config,
         }
 

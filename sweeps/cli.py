@@ -87,13 +87,16 @@ def _list(args: argparse.Namespace) -> int:
         return analysis_commands.list_published()
     sections = {}
     if args.what != "envs":
-        from mbbench.algos.registry import ALGORITHMS
+        from mbbench.algos.registry import ALGORITHMS, installed_algorithms
 
-        sections["Algorithms, besides your own file.py:Class"] = {name: text for name, (_, text) in ALGORITHMS.items()}
+        ours = {name: text for name, (_, text) in ALGORITHMS.items()}
+        sections["Algorithms, besides your own file.py:Class"] = ours | installed_algorithms()
     if args.what != "algos":
         from mbbench.envs import TASKS
+        from mbbench.envs.lookup import installed_tasks
 
-        sections["Tasks, besides any Gymnasium id with Box actions"] = {n: task.summary for n, task in TASKS.items()}
+        ours = {name: task.summary for name, task in TASKS.items()}
+        sections["Tasks, besides any Gymnasium id with Box actions"] = ours | installed_tasks()
     for title, entries in sections.items():
         if not args.what:
             print(f"{title}:")

@@ -18,6 +18,7 @@ class Episode:
         self.env, self.seed = env, seed
         self.obs, _ = env.reset(seed=seed)
         self.agent_state: Any = None
+        self.info: dict[str, Any] = {}
         self.actions: list[Array] = []
         self.total_reward, self.env_steps, self.over = 0.0, 0, False
         _check_task(self.obs, 0.0)
@@ -32,13 +33,13 @@ class Episode:
         return action.clip(-1, 1)
 
     def step(self, action: Array) -> Transition:
-        next_obs, reward, terminated, truncated, info = self.env.step(action)
+        next_obs, reward, terminated, truncated, self.info = self.env.step(action)
         _check_task(next_obs, reward)
         transition = Transition(self.obs, action, reward, next_obs, terminated, truncated, first=not self.actions)
         self.actions.append(action)
         self.obs, self.over = next_obs, terminated or truncated
         self.total_reward += reward
-        self.env_steps += info["env_steps"]
+        self.env_steps += self.info["env_steps"]
         return transition
 
     def state_dict(self) -> dict[str, Any]:

@@ -39,6 +39,8 @@ class JobOptions:
     commit: str | None = None
     sources: dict[str, str] = field(default_factory=dict)
     """The checksums that the user's task modules had at launch."""
+    starts: dict[str, str] = field(default_factory=dict)
+    """The folders of the runs that give the first "weights" or "replay"."""
     warning_seconds: int = 0
     """How long before its time limit SLURM warns the job; 0 away from SLURM."""
 

@@ -15,6 +15,7 @@ from mbbench.errors import InputError
 from mbbench.runs import RunFolder, RunRecord
 from mbbench.sweeps import estimate, job, local, provenance, slurm
 from mbbench.sweeps.job import JobOptions
+from mbbench.sweeps.loop import build
 from mbbench.sweeps.plan import plan
 from mbbench.sweeps.prepare import PlannedRun, archive, enqueue, only_launcher, survey
 from mbbench.sweeps.progress import showing_progress
@@ -22,6 +23,7 @@ from mbbench.sweeps.runtime import choose_device
 from mbbench.sweeps.status import Queue, RunStatus, ask_queue, look_at
 from mbbench.sweeps.stop import listening
 from mbbench.sweeps.sweep import Sweep
+from mbbench.sweeps.warm_start import start_from
 from mbbench.sweeps.worker import work_on
 
 log = logging.getLogger(__name__)
@@ -99,6 +101,11 @@ def _plan(sweep: Sweep) -> list[RunRecord]:
     for extra in ("tensorboard", "wandb"):
         if getattr(sweep, extra) and not find_spec(extra):
             raise InputError(f"--{extra} needs a package that is not installed: pip install {extra}")
+    for record in {(r.label, r.task): r for r in records if r.start}.values():
+        agent, env = build(record, choose_device("cpu"), compile=False, turn=Turn())
+        with env:
+            for part, run in sweep.starts().items():
+                start_from(agent, part, run)  # only to refuse what does not fit, before any job starts
     for spec in () if sweep.envs else sweep.algos:
         if (agent_type := load_algorithm(spec).agent_type).paper_suite:
             log.info(
@@ -113,7 +120,8 @@ def _plan(sweep: Sweep) -> list[RunRecord]:
 
 def _job_options(sweep: Sweep, records: Sequence[RunRecord]) -> JobOptions:
     chosen = sweep.model_dump(include={"device", "deterministic", "checkpoint_every", "tensorboard", "wandb"})
-    return JobOptions(**chosen, commit=provenance.commit(), sources=job.task_sources(records))
+    starts = {part: str(run.resolve()) for part, run in sweep.starts().items()}
+    return JobOptions(**chosen, starts=starts, commit=provenance.commit(), sources=job.task_sources(records))
 
 
 def _announce(runs: Sequence[PlannedRun], out: Path) -> None:

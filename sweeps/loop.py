@@ -56,7 +56,7 @@ class Training:
             "episodes": Table(folder.episodes, ["env_step", "return", "wall_time", "length"]),
             "metrics": Table(folder.metrics, ["env_step", "wall_time"]),
         }
-        self.mirror: Callable[[str, dict[str, float]], None] = lambda table, row: None
+        self.on_row: Callable[[str, dict[str, float]], None] = lambda table, row: None
         self.means = Means()
         self.step, self.episodes = 0, 0
         self.evaluated_at, self.logged_at = -1, 0
@@ -142,12 +142,11 @@ class Training:
         self.latest_return, length = map(statistics.fmean, zip(*played, strict=True))
         self.evaluated_at = self.step
         self._write("curve", {"return": self.latest_return, "length": length})
-        log.info("step %d: return %.1f", self.step, self.latest_return)
 
     def _write(self, table: str, values: dict[str, float]) -> None:
         row = {**values, "env_step": self.step, "wall_time": round(time.monotonic() - self._origin, 3)}
         self.tables[table].append(row)
-        self.mirror(table, row)
+        self.on_row(table, row)
 
     _COUNTERS = ("step", "episodes", "evaluated_at", "logged_at", "latest_return")
 
@@ -178,7 +177,6 @@ class Training:
             table.load_state_dict(state["tables"][name])
         self.means.load_state_dict(state["means"])
         self.context.seconds.update(state["seconds"])
-        log.info("resuming at step %d", self.step)
 
         episode = Episode.replay(self.env, state["episode"])
         device = self.context.device

@@ -16,6 +16,7 @@ from mbbench.envs.check import check_task
 from mbbench.errors import InputError, unknown
 from mbbench.runs import RunFolder, RunRecord
 from mbbench.sweeps.sweep import Sweep, explain
+from mbbench.sweeps.warm_start import describe_start
 
 C = TypeVar("C", bound=Config)
 
@@ -30,8 +31,8 @@ def plan(sweep: Sweep) -> list[RunRecord]:
     """The sweep's runs, ordered by algorithm, variant, task and seed."""
     if not sweep.algos:
         raise InputError(f"name an algorithm: {', '.join(ALGORITHMS)}, or your own as file.py:Class")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # the user's modules, as `python -m` would find them
+    find_users_modules()
+    start = {part: describe_start(part, run) for part, run in sweep.starts().items()}
     algorithms = [load_algorithm(spec) for spec in dict.fromkeys(sweep.algos)]
     _check_scopes([*sweep.set, *sweep.grid], algorithms)
     runs: dict[RunFolder, RunRecord] = {}
@@ -41,6 +42,7 @@ def plan(sweep: Sweep) -> list[RunRecord]:
         for values, task in product(product(*sweep.grid.values()), tasks):
             overrides = {**sweep.set, **dict(zip(sweep.grid, values, strict=True))}
             variant = _resolve(sweep, algorithm, task, overrides, several=len(algorithms) > 1)
+            variant = _started_from(variant, start, named=bool(sweep.name))
             if (configured := task_of(variant)) not in tried:
                 check_task(configured)
                 tried.append(configured)
@@ -49,6 +51,12 @@ def plan(sweep: Sweep) -> list[RunRecord]:
                 if runs.setdefault(folder := RunFolder.under(sweep.out, run), run).identity() != run.identity():
                     raise InputError(f"two different runs would share {folder.path}: launch them apart, with --name")
     return list(runs.values())
+
+
+def find_users_modules() -> None:
+    """Makes those in the current folder importable, as `python -m` does."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def task_of(record: RunRecord) -> Task:
@@ -129,6 +137,12 @@ def _resolve(sweep: Sweep, algorithm: Algorithm, task: Task, overrides: Mapping[
         eval_every=sweep.eval_every or preset.eval_every,
         eval_episodes=sweep.eval_episodes or preset.eval_episodes,
     )
+
+
+def _started_from(record: RunRecord, start: dict[str, str], named: bool) -> RunRecord:
+    notes = [f"starts from the {part} of {run}, whose steps it does not count" for part, run in start.items()]
+    label = "-".join([record.label, *(f"init_{part}" for part in start if not named)])
+    return record.model_copy(update={"start": start, "label": label, "notes": [*record.notes, *notes]})
 
 
 def show(value: Any) -> str:

@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import sys
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,6 +56,15 @@ def add_commands(commands: Any) -> None:
     _add_run_options(train)
     train.add_argument("--seed", type=int, help="(default: 0)")
 
+    probe = command("probe", "train an agent on tiny tasks that each isolate one fault", _probe)
+    add = probe.add_argument
+    add("algo", metavar="ALGO", help="a name from `mbbench list`, or your own as file.py:Class")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, over the quick preset")
+    add("--only", nargs="+", action="extend", default=[], metavar="PROBE", help="run just these")
+    add("--steps", default=3000, metavar="N", help="the most that a probe may take (default: 3000)")
+    add("--seed", type=int, default=0, help="(default: 0)")
+    add("--device", default="cpu", metavar="auto|cpu|cuda", help="(default: cpu)")
+
     status = command("status", "show where each run stands", _status)
     status.add_argument("--json", action="store_true", help="print a JSON document")
     cancel = command("cancel", "stop a sweep and leave it resumable", _cancel)
@@ -77,6 +87,8 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--restart", action="store_true", help="archive earlier runs of the same name, and start again")
     add("--eval-every", metavar="N", help="steps between evaluations")
     add("--eval-episodes", metavar="N", help="episodes in an evaluation")
+    add("--init-weights", metavar="RUN", help="start from the networks of a finished run")
+    add("--init-replay", metavar="RUN", help="start with the real transitions of another run")
     add("--device", metavar="auto|cpu|cuda", help="(default: auto, a GPU if there is one)")
     add("--threads", metavar="N", help="CPU threads for a run (default: 1, or the cores divided among --workers)")
     add("--checkpoint-every", metavar="SECONDS", help="the least time between checkpoints (default: 60)")
@@ -141,6 +153,23 @@ def _train(args: argparse.Namespace) -> int:
         return 1
     print(f"{run.name}: return {run.latest_return:.1f} at step {run.step:,}, in {run.path}")
     return 0
+
+
+def _probe(args: argparse.Namespace) -> int:
+    from mbbench.sweeps.probe import ProbeResult, probe
+    from mbbench.sweeps.sweep import parse_assignment
+
+    def show(result: ProbeResult) -> None:
+        print(f"{result.name:<12} {result.outcome:<8} {result.seconds:4.0f} s  {result.detail}", flush=True)
+
+    options = {"only": args.only, "seed": args.seed, "steps": args.steps, "device": args.device}
+    results = probe(args.algo, set=dict(map(parse_assignment, args.set)), on_result=show, **options)
+    failures = [result for result in results if result.outcome == "failed"]
+    if len(failures) > 1:
+        print("\nOne fault can fail several probes, so start with the first.")
+    for result in failures:
+        print(textwrap.fill(f"{result.name}: {result.advice}", 100, initial_indent="\n", subsequent_indent="  "))
+    return 1 if failures else 0
 
 
 def _status(args: argparse.Namespace) -> int:

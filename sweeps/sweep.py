@@ -124,6 +124,8 @@ class Sweep(_Options):
     name: Line | None = None
     eval_every: Count | None = None
     eval_episodes: Count | None = None
+    init_weights: Path | None = None
+    init_replay: Path | None = None
 
     out: Path = Path("results/runs")
     on: Literal["local", "slurm"] = "local"
@@ -150,6 +152,10 @@ class Sweep(_Options):
                         merged[other] = {k: v for k, v in merged[other].items() if k not in value}
                 merged[key] = _overlay(merged.get(key), value) if key in ("set", "grid", "slurm") else value
         return cls(**merged)
+
+    def starts(self) -> dict[str, Path]:
+        runs = {"weights": self.init_weights, "replay": self.init_replay}
+        return {part: run.expanduser() for part, run in runs.items() if run}
 
     @field_validator("format")
     @classmethod

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from mbbench.algos.context import Turn
@@ -20,6 +21,7 @@ from mbbench.sweeps.locks import holding
 from mbbench.sweeps.loop import Training, build
 from mbbench.sweeps.mirrors import mirrored
 from mbbench.sweeps.stop import Stop
+from mbbench.sweeps.warm_start import describe_start, start_from
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +56,25 @@ def _train(folder: RunFolder, options: JobOptions, stop: Stop, turn: Turn, repor
     with runtime.tuned(device, options.threads, options.deterministic), ExitStack() as stack:
         agent, env = build(record, device, compile=not options.deterministic, turn=turn)
         stack.enter_context(env)
+        for part, expected in record.start.items() if not folder.checkpoint_steps() else ():
+            if describe_start(part, source := Path(options.starts[part])) != expected:
+                raise InputError(f"the {part} of {source} changed since launch: launch again with --restart")
+            start_from(agent, part, source)
         training = reporter.training = Training(folder, record, agent, env, options.checkpoint_every)
         stack.enter_context(training.eval_env)
         record = _add_segment(
             folder, record, training.step, provenance.describe(device.type, options.threads, options.commit)
         )
-        training.mirror = stack.enter_context(mirrored(folder, record, training.step, options))
+        if training.step:
+            log.info("resuming at step %d", training.step)
+        mirror = stack.enter_context(mirrored(folder, record, training.step, options))
+
+        def on_row(table: str, row: dict[str, float]) -> None:
+            mirror(table, row)
+            if table == "curve":
+                log.info("step %d: return %.1f", row["env_step"], row["return"])
+
+        training.on_row = on_row
 
         def keep_going() -> bool:
             reporter.beat(training)

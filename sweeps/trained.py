@@ -1,0 +1,94 @@
+"""A trained agent, for use from Python."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mbbench.algos.agent import Agent
+from mbbench.algos.context import Context
+from mbbench.algos.registry import load_algorithm
+from mbbench.envs.view import AgentView, Array
+from mbbench.errors import InputError
+from mbbench.runs import RunFolder
+from mbbench.sweeps import runtime
+from mbbench.sweeps.episode import Episode
+from mbbench.sweeps.plan import find_users_modules, task_of
+from mbbench.sweeps.warm_start import read, starting_file
+
+log = logging.getLogger(__name__)
+
+
+class TrainedAgent:
+    """A run's policy, and its model if it has one. Actions are in [-1, 1], as `make_env()` takes them."""
+
+    def __init__(self, agent: Agent, step: int) -> None:
+        self.agent, self.step = agent, step
+
+    def make_env(self) -> AgentView:
+        """The task as the agent saw it."""
+        return self.agent.context.task.make()
+
+    def act(self, obs: Array, state: Any = None) -> tuple[Array, Any]:
+        """The evaluation policy's action, and the state to pass with the episode's next observation."""
+        return self.agent.act(np.asarray(obs, dtype=np.float32), state, False)
+
+    def predict(self, obs: Array, actions: Array) -> Array:
+        """The model's open-loop observations: (batch, obs) and (steps, batch, action) give (steps, batch, obs)."""
+        context = self.agent.context
+        start, plan = (
+            torch.as_tensor(np.asarray(x), dtype=torch.float32, device=context.device) for x in (obs, actions)
+        )
+        if start.shape[1:] != (context.obs_dim,) or plan.shape[1:] != (len(start), context.action_dim):
+            raise InputError(
+                f"expected shapes (batch, {context.obs_dim}) and (steps, batch, {context.action_dim}), "
+                f"but got {tuple(start.shape)} and {tuple(plan.shape)}"
+            )
+        with torch.no_grad():
+            return self.agent.predict(start, plan).cpu().numpy()
+
+    def model_error(self, horizon: int = 15, episodes: int = 5, seed: int = 0) -> Array:
+        """The model's mean squared error after 1 to `horizon` open-loop steps, on fresh episodes of the policy.
+
+        Every step of an episode starts a rollout. A length that no episode reaches has NaN.
+        """
+        sums, counts = np.zeros(horizon), np.zeros(horizon)
+        with self.make_env() as env:
+            for index in range(episodes):
+                episode = Episode(env, seed + index)
+                observations = [episode.obs]
+                while not episode.over:
+                    observations.append(episode.step(episode.choose(self.agent, explore=False)).next_obs)
+                real, actions = np.array(observations), np.array(episode.actions)
+                steps = np.arange(horizon)[:, None] + np.arange(len(actions))  # (horizon, start)
+                within, steps = steps < len(actions), steps.clip(max=len(actions) - 1)
+                errors = np.square(self.predict(real[:-1], actions[steps]) - real[steps + 1]).mean(-1)
+                sums += np.where(within, errors, 0).sum(1)
+                counts += within.sum(1)
+        return np.divide(sums, counts, out=np.full(horizon, np.nan), where=counts > 0)
+
+
+def load(run: str | Path, *, algo: str | None = None, device: str = "cpu") -> TrainedAgent:
+    """The agent of a finished run, or of an unfinished one's latest checkpoint.
+
+    A run folder never decides which file is imported: a user's own agent must be named again, as `algo`.
+    """
+    folder = RunFolder(Path(run))
+    record = folder.record()
+    if ":" in record.algo and not algo:
+        raise InputError(f"{run} was trained by your own agent: name it, as in load(run, algo={record.source!r})")
+    find_users_modules()
+    algorithm, task, where = load_algorithm(algo or record.algo), task_of(record), runtime.choose_device(device)
+    if algorithm.revision != record.revision:
+        log.warning("%s was trained by revision %s, and this is %s", run, record.revision, algorithm.revision)
+    with task.make() as env:
+        context = Context(task, env, where, record.seed, compile=False)
+    agent = algorithm.agent_type(algorithm.agent_type.config_type.model_validate(record.config), context)
+    content = read(starting_file("weights" if folder.weights.exists() else "replay", folder.path), where)
+    if "agent" in content:
+        agent.load_state_dict(content["agent"])
+    elif not agent.load_weights(content["weights"]):
+        raise InputError(f"{folder.weights} holds nothing that {algorithm.name} names in its `weights`")
+    return TrainedAgent(agent, content["step"])
