@@ -9,7 +9,7 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 13) else "mbbench needs Python 3.11 or 3.12: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,tensorboard,wandb]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,wandb]'
 	touch $@
 
 demo: install
@@ -29,6 +29,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt stable-baselines3
+	$(BIN)/python benchmarks/sac_update.py
+	$(BIN)/python benchmarks/status.py
 
 bench-gpu: install
 	$(BIN)/python -m pytest --numprocesses 4 -m gpu

@@ -10,40 +10,31 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from agents import warmed_up
 
 import mbbench
 from mbbench.algos.capture import Captured
-from mbbench.algos.context import Turn
 from mbbench.sweeps import runtime
-from mbbench.sweeps.episode import Episode
-from mbbench.sweeps.loop import build
-from mbbench.sweeps.plan import plan
 
 CUDA = torch.device("cuda")
 MODES = ("eager", "graph", "compiled")
 
 
-def warmed_up(algo: str, task: str, mode: str) -> Any:
-    """An agent with the paper's settings that has observed 2,000 random steps."""
-    (record,) = plan(mbbench.Sweep(algos=[algo], envs=[task]))
-    agent, env = build(record, CUDA, compile=mode == "compiled", turn=Turn())
-    episode = Episode(env, seed=0)
-    for _ in range(2000):
-        agent.observe(episode.step(env.action_space.sample()))
-        if episode.over:
-            episode = Episode(env, episode.seed + 1)
-    return agent
-
-
 def steps(mode: str) -> Iterator[tuple[str, Any, Captured, Callable[[], object], int]]:
     """Name, agent, captured step, the work to time, and the units in it."""
-    sac = warmed_up("sac", "Hopper", mode)
+    sac = warmed_up("sac", "Hopper", "cuda", mode == "compiled")
     yield "SAC update, one to a graph", sac, sac._captured_updates, sac.learn, 1
-    mbpo = warmed_up("mbpo", "Hopper", mode)
+    mbpo = warmed_up("mbpo", "Hopper", "cuda", mode == "compiled")
     mbpo.roll_out(1)
     yield "SAC update in MBPO, 20 to a graph", mbpo, mbpo._captured_updates, mbpo.learn, 20
     order = torch.randint(len(mbpo.replay), (7, 40 * 256), device=CUDA)
     yield "Model-fit step", mbpo, mbpo.trainer._captured_step, lambda: mbpo.trainer.train_pass(order), 40
+    for algo, name in (("redq", "REDQ"), ("droq", "DroQ")):
+        agent = warmed_up(algo, "Hopper", "cuda", mode == "compiled")
+        yield f"{name} step: 20 critic updates and the actor's", agent, agent._captured_updates, agent.learn, 1
+    pets = warmed_up("pets", "PETSHalfCheetah", "cuda", mode == "compiled")
+    obs = torch.zeros(18).numpy()
+    yield "PETS decision on its HalfCheetah", pets, pets._captured_values, lambda: pets.act(obs, None, False), 1
 
 
 def time_steps() -> None:
@@ -56,7 +47,7 @@ def time_steps() -> None:
                 seconds = statistics.median(agent.context.seconds_per_call(work, 0.1) for _ in range(5))
                 note = "" if captured.mode == mode else f" (fell back to {captured.mode})"
                 table.setdefault(name, []).append(f"{1000 * seconds / units:.3f}{note}")
-    print(f"\n| ms, Hopper | {' | '.join(MODES)} |\n|---|--:|--:|--:|")
+    print(f"\n| ms | {' | '.join(MODES)} |\n|---|--:|--:|--:|")
     print("\n".join(f"| {name} | {' | '.join(cells)} |" for name, cells in table.items()), flush=True)
 
 

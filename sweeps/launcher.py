@@ -98,9 +98,8 @@ def train(sweep: Sweep, *, restart: bool = False) -> RunStatus:
 
 def _plan(sweep: Sweep) -> list[RunRecord]:
     records = plan(sweep)
-    for extra in ("tensorboard", "wandb"):
-        if getattr(sweep, extra) and not find_spec(extra):
-            raise InputError(f"--{extra} needs a package that is not installed: pip install {extra}")
+    if sweep.wandb and not find_spec("wandb"):
+        raise InputError("--wandb needs a package that is not installed: pip install wandb")
     for record in {(r.label, r.task): r for r in records if r.start}.values():
         agent, env = build(record, choose_device("cpu"), compile=False, turn=Turn())
         with env:

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 
 from mbbench import InputError
 from mbbench.envs import TASKS, get_task
+from mbbench.envs.check import check_task
 
 NEVER = ("HalfCheetah", "Reacher", "PETSCartpole", "PETSHalfCheetah")
 
@@ -77,3 +79,44 @@ def test_time_limit_comes_from_gymnasium_or_is_1000():
 def test_unknown_task_names_the_nearest(name, message):
     with pytest.raises(InputError, match=message):
         get_task(name)
+
+
+@pytest.mark.parametrize("name", [name for name, task in TASKS.items() if task.reward])
+def test_known_reward_equals_the_simulators(name):
+    check_task(dataclasses.replace(TASKS[name], name="as if a user's"))
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"terminated": TASKS["AntTruncatedObs"].terminated}, r"termination rule disagrees with \d+ of 500"),
+        ({"terminated": lambda obs: obs[:, 1].abs() > 0.2}, r"index with \[\.\.\., i\]"),
+        ({"reward": lambda obs, action, next_obs: -obs.new_ones(obs.shape[:-1])}, "it gave -1 and the task 1"),
+        ({"reward": lambda obs: obs}, "TypeError"),
+    ],
+)
+def test_a_users_wrong_rule_is_refused(rules, message):
+    with pytest.raises(InputError, match=message):
+        check_task(dataclasses.replace(TASKS["InvertedPendulum"], name="mine", **rules))
+
+
+def test_a_known_reward_does_not_hold_for_repeated_actions():
+    assert TASKS["PETSCartpole"].configured(200, 2, {}).reward is None
+
+
+def test_pets_cartpole_hangs_down_and_swings_freely():
+    env = TASKS["PETSCartpole"].make()
+    starts = np.array([env.reset(seed=seed)[0] for seed in range(300)])
+    assert (starts.mean(0).tolist(), starts.std(0).tolist()) == (
+        pytest.approx([0] * 4, abs=0.02),
+        pytest.approx([0.1] * 4, rel=0.15),
+    )
+    assert max(abs(env.step(np.zeros(1))[0][1]) for _ in range(100)) < 0.5
+    cart = env.unwrapped
+    cart.set_state(np.array([0.0, math.pi]), np.array([0.0, 30.0]))
+    for _ in range(20):
+        obs, *_ = env.step(np.zeros(1))
+    assert obs[1] > 2 * math.pi
+    cart.set_state(np.array([2.0, math.pi + 1]), np.zeros(2))
+    pole = cart.data.geom("cpole").xpos
+    assert (pole[0], pole[2]) == pytest.approx((2 - 0.3 * math.sin(1), -0.3 * math.cos(1)), abs=1e-3)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mbbench
 from mbbench import Sweep
@@ -219,10 +220,9 @@ def test_compare_tells_a_grids_variants_apart(cli):
 
 
 def test_tensorboard_mirrors_the_curve_across_a_resume(cli):
-    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     for steps in (50, 80):
         assert cli(f"train toys:Walker --tensorboard --steps {steps}").code == 0
-    mirror = events.EventAccumulator(str(WALKER.path / "tensorboard")).Reload()
+    mirror = EventAccumulator(str(WALKER.path / "tensorboard")).Reload()
     curve = {int(row["env_step"]): float(row["return"]) for row in rows(WALKER.curve)}
     assert {event.step: event.value for event in mirror.Scalars("eval/return") if event.step != 50} == pytest.approx(
         curve

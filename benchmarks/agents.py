@@ -1,0 +1,23 @@
+"""Agents that are ready to be timed."""
+
+from typing import Any
+
+import torch
+
+import mbbench
+from mbbench.algos.context import Turn
+from mbbench.sweeps.episode import Episode
+from mbbench.sweeps.loop import build
+from mbbench.sweeps.plan import plan
+
+
+def warmed_up(algo: str, task: str, device: str = "cpu", compile: bool = False) -> Any:
+    """An agent with the paper's settings that has observed 2,000 random steps."""
+    (record,) = plan(mbbench.Sweep(algos=[algo], envs=[task]))
+    agent, env = build(record, torch.device(device), compile, Turn())
+    episode = Episode(env, seed=0)
+    for _ in range(2000):
+        agent.observe(episode.step(env.action_space.sample()))
+        if episode.over:
+            episode = Episode(env, episode.seed + 1)
+    return agent
