@@ -13,7 +13,12 @@ class Config(BaseModel):
     """The base of every algorithm's settings. Each field is open to `--set`; the string below it is its help."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, protected_namespaces=()
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+        ser_json_inf_nan="constants",
     )
 
     @field_validator("*", mode="before")

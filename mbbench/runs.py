@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
@@ -168,6 +168,11 @@ class RunFolder:
         (self.path / "job.json").unlink(missing_ok=True)
 
 
+def is_run_folder(folder: Path, files: Collection[str]) -> bool:
+    """Other tools, such as Sacred, write a run.json too."""
+    return "run.json" in files and (folder.name.startswith("seed-") or "curve.csv" in files or "status.json" in files)
+
+
 def find_runs(root: Path) -> list[RunFolder]:
     """Every run folder at or below `root`. Hidden folders hold archived runs and job files, and are passed over."""
     found, seen = [], set()
@@ -175,9 +180,10 @@ def find_runs(root: Path) -> list[RunFolder]:
         stat = Path(folder).stat()
         repeated = (stat.st_dev, stat.st_ino) in seen
         seen.add((stat.st_dev, stat.st_ino))
-        if "run.json" in files and not repeated:
+        ours = is_run_folder(Path(folder), files)
+        if ours and not repeated:
             found.append(RunFolder(Path(folder)))
-        children[:] = [] if repeated or "run.json" in files else [c for c in children if not c.startswith(".")]
+        children[:] = [] if repeated or ours else [c for c in children if not c.startswith(".")]
     return sorted(found, key=lambda run: _natural_order(run.path))
 
 

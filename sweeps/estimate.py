@@ -34,21 +34,25 @@ def measure(record: RunRecord, device: torch.device, threads: int) -> Cost:
         agent, env = build(record, device, compile=False, turn=Turn())
         episode = Episode(env, seed=0)
 
-        def step(learn: bool) -> None:
+        def step(cut_off: bool = False) -> None:
             nonlocal episode
-            agent.observe(episode.step(episode.choose(agent, explore=True)))
-            if learn:
-                agent.update()
-            if episode.over:
+            transition = episode.step(episode.choose(agent, explore=True))
+            agent.observe(transition._replace(truncated=True) if cut_off else transition)
+            if episode.over or cut_off:
                 episode = Episode(env, seed=episode.seed + 1)
 
-        taken, start = 0, time.perf_counter()
-        while episode.seed == 0 or (taken < _SAMPLE_STEPS and time.perf_counter() - start < _SAMPLE_SECONDS):
-            step(learn=False)
+        def step_and_update() -> None:
+            step()
+            agent.update()
+
+        taken, start = 1, time.perf_counter()
+        while taken < _SAMPLE_STEPS and time.perf_counter() - start < _SAMPLE_SECONDS:
+            step()
             taken += 1
+        step(cut_off=True)  # some agents store only whole episodes
         per_step = (time.perf_counter() - start) / taken
         forecast = agent.forecast(decisions)
-        learning = forecast.seconds if forecast else decisions * agent.context.seconds_per_call(lambda: step(True), 2.0)
+        learning = forecast.seconds if forecast else decisions * agent.context.seconds_per_call(step_and_update, 2.0)
         per_step += forecast.seconds_to_act if forecast else 0
         env.close()
     evaluation = record.steps // record.eval_every * record.eval_episodes * record.env["time_limit"]

@@ -5,6 +5,7 @@ import shlex
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -157,7 +158,7 @@ def _follow(folders: Sequence[RunFolder], jobs: local.LocalQueue | None, out: Pa
     queue: Queue | None = None
     asked, looked, told = -_QUEUE_INTERVAL, 0.0, False
     runs: dict[RunFolder, RunStatus] = {}
-    with listening() as stop, showing_progress() as show:
+    with listening() as stop, showing_progress() as show, closing(jobs) if jobs else nullcontext():
         while True:
             if jobs:
                 jobs.advance(stopping=bool(stop))
@@ -178,8 +179,6 @@ def _follow(folders: Sequence[RunFolder], jobs: local.LocalQueue | None, out: Pa
                 if not busy and (stop or not any(run.active for run in runs.values())):
                     break
             time.sleep(0.1 if busy else max(0.5, min(5, len(folders) / 200)))
-    if jobs:
-        jobs.close()
     if stop:
         if any(run.job for run in runs.values()):
             log.info("The jobs go on. Follow them with `mbbench status %s`, or stop them with `mbbench cancel`.", out)

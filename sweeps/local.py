@@ -96,6 +96,11 @@ class LocalQueue:
                         worker.send_signal(number)
 
     def close(self) -> None:
+        """This process may live on, as a notebook's does, so the runs that it will not start must not look queued."""
+        for run in self.waiting:
+            with suppress(OSError), holding(run, patience=0) as mine:
+                if mine and (status := run.status()) and (status.state, status.pid) == ("queued", os.getpid()):
+                    run.write(status.model_copy(update={"state": "interrupted", "message": "its launcher stopped"}))
         if not self.jobs:
             shutil.rmtree(self._folder, ignore_errors=True)
 

@@ -31,7 +31,8 @@ def work_on(folder: RunFolder, options: JobOptions, stop: Stop, turn: Turn) -> E
     # A shared file system keeps a dead node's locks for a minute or so.
     with holding(folder, patience=120 if options.on_slurm else 3) as mine:
         status = folder.status() or Status()
-        if not mine or status.state in ("finished", "diverged"):
+        # SLURM restarts a job that was stopped. Elsewhere, a run that is no longer queued was cancelled meanwhile.
+        if not mine or status.state not in (("queued", "running", "interrupted") if options.on_slurm else ("queued",)):
             return None
         reporter = _Reporter(folder, status, interval=10 if options.on_slurm else 1)
         with _logging_to(folder, reporter):

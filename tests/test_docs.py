@@ -25,4 +25,6 @@ def test_every_setting_option_and_task_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     settings = {key for algo in ALGORITHMS for key in load_algorithm(algo).agent_type.config_type.model_fields}
     assert [name for name in [*settings, *TASKS] if f"`{name}`" not in text] == []
-    assert [key for key in Sweep.model_fields if f"--{key.replace('_', '-')}" not in text and f"`{key}`" not in text] == []
+    assert [
+        key for key in Sweep.model_fields if f"--{key.replace('_', '-')}" not in text and f"`{key}`" not in text
+    ] == []

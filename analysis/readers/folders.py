@@ -16,6 +16,7 @@ from mbbench.analysis.readers.log import Log, NotALogError, Reading
 from mbbench.analysis.readers.paths import read_heading, read_name
 from mbbench.analysis.text import count, listed
 from mbbench.errors import InputError
+from mbbench.runs import is_run_folder
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def files_below(root: Path) -> Iterator[Path]:
     seen = set()
     for folder, children, files in os.walk(root, followlinks=True):
         real = Path(folder).resolve()
-        ours = "run.json" in files or real in seen
+        ours = is_run_folder(Path(folder), files) or real in seen
         seen.add(real)
         children[:] = [] if ours else sorted(child for child in children if not child.startswith("."))
         if not ours:

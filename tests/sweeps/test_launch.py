@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,9 +14,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mbbench
 from mbbench import Sweep
+from mbbench.algos.context import Turn
 from mbbench.runs import RunFolder, Status, find_runs
 from mbbench.sweeps import local
+from mbbench.sweeps.job import JobOptions
 from mbbench.sweeps.locks import holding
+from mbbench.sweeps.stop import Stop
+from mbbench.sweeps.worker import work_on
 
 from helpers import ROOT, TINY, outcome, rows
 
@@ -133,6 +138,27 @@ def test_results_without_a_record_are_never_overwritten(cli):
     cli("train toys:Walker")
     (WALKER.path / "run.json").unlink()
     assert "holds results but no run.json" in cli("train toys:Walker").err
+
+
+def test_a_run_that_was_cancelled_while_its_job_started_does_not_begin(cli):
+    cli("train toys:Walker")
+    WALKER.write(WALKER.record().model_copy(update={"steps": 90}))
+    WALKER.write(Status(state="queued", step=60, pid=os.getpid(), host=socket.gethostname()))
+    assert [run.state for run in mbbench.cancel()] == ["interrupted"]
+    work_on(WALKER, JobOptions(), Stop(), Turn())
+    assert (WALKER.status().state, WALKER.status().step) == ("interrupted", 60)
+
+
+def test_infinite_task_arguments_survive_the_record(cli):
+    assert cli("train toys:Walker --env Hopper --set env.kwargs.healthy_z_range=[0.7,inf]").code == 0
+    assert find_runs(RUNS)[0].record().env["kwargs"] == {"healthy_z_range": [0.7, float("inf")]}
+
+
+def test_another_tools_run_json_is_not_taken_for_ours(cli):
+    Path("sacred/1").mkdir(parents=True)
+    Path("sacred/1/run.json").write_text('{"experiment": {"name": "sac"}, "status": "COMPLETED"}')
+    Path("sacred/1/progress.csv").write_text("step,return\n10,1\n20,2\n")
+    assert cli("curves sacred --env Hopper").out.splitlines()[-1].endswith("Hopper,1,20,2.0")
 
 
 def test_clean_frees_finished_runs_only_and_keeps_their_results(cli):
