@@ -20,6 +20,7 @@ from mbbench.sweeps.job import jobs_folder
 from mbbench.sweeps.locks import holding, is_held
 from mbbench.sweeps.plan import show
 from mbbench.sweeps.status import RunStatus, ask_queue, look_at
+from mbbench.sweeps.sweep import has_control_characters
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class PlannedRun(NamedTuple):
 @contextmanager
 def only_launcher(out: Path) -> Iterator[None]:
     """Keeps other launchers out of `out` while this one looks at it and hands out work."""
-    if "%" in str(out.resolve()) or not str(out.resolve()).isprintable():
+    if "%" in str(out.resolve()) or has_control_characters(str(out.resolve())):
         raise InputError(
             f"submitit and SLURM misread a path with % or control characters: choose another --out than {out}"
         )

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -30,8 +31,12 @@ def _count(value: Any) -> Any:
     return parse_count(value) if isinstance(value, str) else value
 
 
+def has_control_characters(text: str) -> bool:
+    return any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in text)
+
+
 def _one_line(value: Any) -> Any:
-    if isinstance(value, str) and not (value.strip() and value.isprintable()):
+    if isinstance(value, str) and (not value.strip() or has_control_characters(value)):
         raise ValueError("expected one line of text")
     return str(value) if type(value) is int else value
 

@@ -180,6 +180,7 @@ def test_bad_input_is_refused_before_anything_starts(cli, line, message):
 def test_a_line_break_cannot_reach_a_job_script():
     with pytest.raises(InputError, match="one line"):
         Slurm(sbatch={"comment": "x\nrm -rf ."})
+    assert Sweep(name="Zoë's\u00a0try 👩\u200d💻").name == "Zoë's\u00a0try 👩\u200d💻"
 
 
 def test_dry_run_shows_runs_settings_and_cost_and_writes_nothing(cli):
