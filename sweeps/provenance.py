@@ -31,7 +31,8 @@ def commit() -> str | None:
 def describe(device: str, threads: int, commit: str | None) -> dict[str, Any]:
     import torch
 
-    versions = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium", "mujoco")}
+    versions = {"torch": str(torch.__version__)}  # names the CUDA build, which the package's metadata may not
+    versions |= {name: metadata.version(name) for name in ("numpy", "gymnasium", "mujoco")}
     return {
         "commit": commit,
         "versions": {"mbbench": mbbench.__version__, "python": platform.python_version(), **versions},
