@@ -9,6 +9,7 @@ import pandas as pd
 from mbbench.analysis.data import Array, Curves, Run, Summary, grouped, head_count
 from mbbench.analysis.intervals import STATISTICS, Estimate, seed_statistics
 from mbbench.analysis.steps import final_start, mean_between, reach, reaching, with_divergence
+from mbbench.analysis.text import short
 
 ESTIMATE_COLUMNS = [f"{name}{part}" for name in STATISTICS for part in ("", "_low", "_high")]
 
@@ -56,7 +57,7 @@ def task_table(tasks: Sequence[TaskScores]) -> pd.DataFrame:
     rows = []
     for task in tasks:
         for algo, scores in task.scores.items():
-            note = head_count(task.runs[algo], task.used[algo])
+            note = "; ".join(filter(None, [head_count(task.runs[algo], task.used[algo]), _beyond(task, algo)]))
             if task.runs[algo][0].published and not len(scores):
                 note = "has no points at these steps"
             rows.append(_row(task, algo, len(scores), seed_statistics(scores), note))
@@ -66,6 +67,17 @@ def task_table(tasks: Sequence[TaskScores]) -> pd.DataFrame:
                 estimates["mean"] = Estimate(mean_between(series.steps, series.values, task.start, task.end))
             rows.append(_row(task, summary.algo, summary.count or 0, estimates, "only the mean of its runs is known"))
     return pd.DataFrame(rows, columns=["task", "algo", "seeds", "scored_from", "scored_to", *ESTIMATE_COLUMNS, "note"])
+
+
+def _beyond(task: TaskScores, algo: str) -> str:
+    """One short algorithm cuts the range for all, which would otherwise hide where the others got to."""
+    end = reach(task.used[algo])
+    if not task.used[algo] or task.runs[algo][0].published or final_start(0, end) <= task.end:
+        return ""
+    scores = [
+        mean_between(r.series.steps, r.series.values, final_start(0, end), end) for r in reaching(task.used[algo], end)
+    ]
+    return f"goes on to step {short(end)}, with a mean of {np.mean(scores):.5g} over its last 20%"
 
 
 def _row(task: TaskScores, algo: str, seeds: int, estimates: dict[str, Estimate], note: str) -> list[object]:

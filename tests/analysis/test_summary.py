@@ -31,3 +31,11 @@ def test_it_gives_a_verdict_or_shows_published_sac(reference, write_run, tmp_pat
     assert "mbpo on Hopper against mbpo:authors: falls short" in printed
     assert "No published curve of mbpo on InvertedPendulum" in printed
     assert "the plot shows published SAC: sac:nnabla on InvertedPendulum" in printed
+
+
+def test_a_short_algorithm_does_not_hide_where_a_long_one_got_to(write_run, tmp_path):
+    folders = [write_run([0, 10, 20], algo="pets"), write_run([0, 10, 20, 30, 700, 900], algo="sac")]
+    summary = summarise(folders, tmp_path)
+    assert "over steps 1.6k to 2k" in summary
+    assert "sac: goes on to step 5k, with a mean of 800 over its last 20%" in summary
+    assert "pets: goes on" not in summary
