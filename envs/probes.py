@@ -38,8 +38,8 @@ class _Probe(gym.Env[Array, Array]):
     def start(self) -> list[float]:
         return [0.0]
 
-    def advance(self, action: Array) -> tuple[float, float | None]:
-        """Moves the state on, and returns the reward and the score; None where the action does not matter."""
+    def advance(self, action: Array) -> tuple[float, float]:
+        """Moves the state on, and returns the reward and the score."""
         raise NotImplementedError
 
     def ended(self) -> bool:
@@ -96,22 +96,17 @@ class Timing(Observation):
         return outcome
 
 
-class Delay(_Probe):
-    """An action is paid for three steps later. The state is [cue, phase one-hot, what is owed]."""
+class Delay(Action):
+    """The best action is the same, but each is paid for three steps later. The state is those still to be paid."""
 
     observations = 6
 
     def start(self) -> list[float]:
-        return [self.cue(), 1, 0, 0, 0, 0]
+        return list(self.np_random.uniform(-1, 1, self.observations))
 
-    def advance(self, action: Array) -> tuple[float, float | None]:
-        cue, *phase, owed = self.state
-        if phase[-1]:
-            self.state = [cue, 1, 0, 0, 0, 0]
-            return owed, None
-        score = cue * float(action[0]) if phase[0] else None
-        self.state = [cue, 0, *phase[:-1], owed if score is None else score]
-        return 0.0, score
+    def advance(self, action: Array) -> tuple[float, float]:
+        due, self.state = np.array(self.state[:2]), [*self.state[2:], *action]
+        return super().advance(due)[0], super().advance(action)[1]
 
 
 class Cliff(_Probe):

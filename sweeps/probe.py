@@ -181,5 +181,5 @@ def _score(training: Training) -> float:
             episode = Episode(training.eval_env, seed)
             while not episode.over:
                 episode.step(episode.choose(training.agent, explore=False))
-                scores += [episode.info["score"]] * (episode.info["score"] is not None)
+                scores.append(episode.info["score"])
     return statistics.fmean(scores)

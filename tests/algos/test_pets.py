@@ -104,8 +104,9 @@ def test_a_nan_rollout_loses_to_any_return():
     assert values[0] == -1e6 < values[1] < 0
 
 
-def test_the_next_search_starts_from_the_shifted_plan(monkeypatch):
-    agent, _ = agent_for("pets")
+@pytest.mark.parametrize(("warm_start", "second"), [(True, [0.2, 0.3, 0]), (False, [0, 0, 0])])
+def test_the_next_search_starts_from_the_shifted_plan(monkeypatch, warm_start, second):
+    agent, _ = agent_for("pets", warm_start=warm_start)
     starts = []
     monkeypatch.setattr(
         CEM, "plan", lambda self, score, *a: starts.append(a[:2]) or torch.tensor([[0.1], [0.2], [0.3]])
@@ -113,7 +114,7 @@ def test_the_next_search_starts_from_the_shifted_plan(monkeypatch):
     action, state = agent.act(np.zeros(4, np.float32), None, explore=False)
     agent.act(np.zeros(4, np.float32), state, explore=False)
     assert action.tolist() == pytest.approx([0.1])
-    assert [mean.flatten().tolist() for mean, _ in starts] == [[0, 0, 0], pytest.approx([0.2, 0.3, 0])]
+    assert [mean.flatten().tolist() for mean, _ in starts] == [[0, 0, 0], pytest.approx(second)]
     assert all((variance == 0.25).all() for _, variance in starts)
 
 
