@@ -95,6 +95,10 @@ class MBPO(SAC):
         **PROBE,
         "min_transitions": 0,
         "rollouts": 5000,
+        "members": 3,
+        "elites": 2,
+        "model_depth": 2,
+        "model_weight_decay": (2.5e-5, 5e-5, 1e-4),
         "model_batch_size": 32,
     }
 

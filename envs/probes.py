@@ -97,9 +97,9 @@ class Timing(Observation):
 
 
 class Delay(Action):
-    """The best action is the same, but each is paid for three steps later. The state is those still to be paid."""
+    """The best action is the same, but each is paid for two steps later. The state is those still to be paid."""
 
-    observations = 6
+    observations = 4
 
     def start(self) -> list[float]:
         return list(self.np_random.uniform(-1, 1, self.observations))
