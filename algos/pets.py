@@ -85,7 +85,7 @@ class PETS(Agent):
     checkpointed = ("model", "trainer", "terminated", "replay", "clock")
     # A warm start would fail probes by design: the search hardly leaves a mean near a bound, even a stale one.
     probe_settings: ClassVar[Mapping[str, Any]] = {
-        **{"horizon": 4, "population": 48, "elites": 6, "iterations": 6, "particles": 9, "warm_start": False},
+        **{"horizon": 4, "population": 48, "elites": 4, "iterations": 6, "particles": 9, "warm_start": False},
         **{"model_width": 32, "model_passes": 30},
     }
 
