@@ -93,6 +93,7 @@ class MBPO(SAC):
     )
     probe_settings: ClassVar[Mapping[str, Any]] = {
         **PROBE,
+        "real_ratio": 0,  # even a few real rows can hide a fault in the rollouts
         "min_transitions": 0,
         "rollouts": 5000,
         "members": 3,

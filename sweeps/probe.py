@@ -27,7 +27,8 @@ _SCORED_EPISODES = 16
 # In order: a fault also fails some of the probes after its own, so the first failure is the one to read.
 PROBES = {
     "action": "The policy does not move towards reward. Check that the actor gets a gradient (no `no_grad` or `detach` "
-    "on the way), the sign of its loss, and that `act` uses the weights that are trained.",
+    "on the way), the sign of its loss, that `act` uses the weights that are trained, and that a reward is stored "
+    "with the action that caused it.",
     "observation": "The action does not follow the observation. Check that the policy and the critic or model get it, "
     "and that it is scaled the same way in `act` as in `update`.",
     "timing": "Observations, actions and rewards are out of step. Check that a row of replay pairs an action with the "

@@ -21,8 +21,13 @@ class ShiftedActions(SAC):
     previous = None
 
     def observe(self, transition):
-        super().observe(transition if transition.first else transition._replace(action=self.previous))
+        super().observe(transition._replace(action=0 * transition.action if transition.first else self.previous))
         self.previous = transition.action
+
+
+class ShiftedObservations(SAC):
+    def observe(self, transition):
+        super().observe(transition._replace(obs=transition.next_obs))
 
 
 class FrozenTargets(SAC):

@@ -9,7 +9,8 @@ from helpers import ROOT
 PLANTED = {
     "NoActorGradient": "action",
     "BlindWhenActing": "observation",
-    "ShiftedActions": "timing",
+    "ShiftedActions": "action",
+    "ShiftedObservations": "timing",
     "FrozenTargets": "delay",
     "IgnoresTermination": "termination",
     "RollsOutPastTheEnd": "termination",
