@@ -47,7 +47,11 @@ def test_the_score_is_the_mean_of_the_last_fifth_of_the_shared_steps(write_run, 
     assert table.loc["mbpo", ["seeds", "scored_from", "scored_to", "mean"]].tolist() == [3, 8000, 10_000, 901]
     assert table.loc["mbpo", "mean_high"] == pytest.approx(901 + 4.302653 / 3**0.5)
     assert table.loc["sac", "iqm"] == 90
-    assert table["note"].tolist() == ["1 failed and left out", "1 failed and left out", ""]
+    assert table["note"].tolist() == [
+        "1 failed and left out",
+        "1 failed and left out",
+        "goes on to step 20k, with a mean of 180 over its last 20%",
+    ]
 
 
 @pytest.mark.parametrize(
