@@ -24,7 +24,8 @@ def test_the_manual_quotes_the_examples_as_they_are():
         r"<!-- examples/\w+\.py -->\n```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S
     )
     assert len(quoted) >= 2
-    assert all(any(block in source for source in sources) for block in quoted)
+    for block in quoted:  # the formatter takes the indentation off quoted methods
+        assert any("".join(block.split()) in "".join(source.split()) for source in sources), block
     assert len(sources[0].splitlines()) < 100
 
 
