@@ -32,3 +32,8 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a GPU")
     if item.get_closest_marker("slurm") and not os.environ.get("MBBENCH_TEST_CLUSTER"):
         pytest.skip("needs the test cluster: run `make test-slurm` as root")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that the other worker gets through the rest meanwhile."""
+    items.sort(key=lambda item: "twenty_kills" not in item.name)
