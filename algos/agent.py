@@ -38,6 +38,8 @@ class Forecast(NamedTuple):
     """Bytes of state at the run's end."""
     seconds_to_act: float = 0.0
     """For each decision, where `act` costs more after the random steps than during them."""
+    disk: int | None = None
+    """Bytes of checkpoints, where that is not twice the memory."""
 
 
 class Checkpointed:
@@ -72,6 +74,13 @@ class Agent(Checkpointed, ABC):
     """Raised whenever the same settings and seed would give another curve."""
     default_task: ClassVar[str] = "InvertedPendulum"
     paper_suite: ClassVar[tuple[str, ...]] = ()
+    paper_obs: ClassVar[str] = "state"
+    """What the published suite was observed through."""
+    preset_names: ClassVar[tuple[str, ...]] = ("paper", "quick")
+    observations: ClassVar[tuple[str, ...]] = ("state",)
+    """With "pixels" among them, `act` may get uint8 images of (height, width, channels)."""
+    discrete_actions: ClassVar[bool] = False
+    """Whether it can take a task with discrete actions, which it gives as one-hot vectors."""
     probe_settings: ClassVar[Mapping[str, Any]] = {}
     """What `mbbench probe` changes in the quick preset, for tasks that are tiny."""
     skipped_probes: ClassVar[Mapping[str, str]] = {}
@@ -84,6 +93,16 @@ class Agent(Checkpointed, ABC):
     def preset(cls, name: str, task: Task) -> Preset:
         """The settings that preset `name`, "paper" or "quick", gives on `task`."""
         return Preset()
+
+    @classmethod
+    def check(cls, config: Any, task: Task) -> None:
+        """Raises InputError, before any job starts, for settings that cannot work on this task."""
+        return
+
+    @classmethod
+    def replay_bytes(cls, config: Any, task: Task, decisions: int) -> int:
+        """The frames that it keeps after so many decisions, so that a run that cannot fit is refused."""
+        return 0
 
     @abstractmethod
     def act(self, obs: Array, state: Any, explore: bool) -> tuple[Array, Any]:
@@ -118,6 +137,10 @@ class Agent(Checkpointed, ABC):
     def predict(self, obs: Tensor, actions: Tensor) -> Tensor:
         """The observations that its model expects after each of (steps, batch, action) actions from (batch, obs)."""
         raise InputError(f"{type(self).__name__} has no model of the task")
+
+    def videos(self) -> dict[str, Array]:
+        """Saved at each evaluation, by name, as uint8 (frames, height, width, channels). It must change nothing."""
+        return {}
 
     def diagnose(self, metrics: Mapping[str, float]) -> list[str]:
         """Warnings about a row of `metrics.csv` that is finite but unhealthy."""

@@ -14,9 +14,16 @@ class CEM:
     iterations: int
     smoothing: float = 0.1
     """The share of the old mean and variance that an iteration keeps."""
+    clipped: bool = False
+    """Whether candidates are normal and clipped to the bounds, as in PlaNet, or kept within them, as in PETS."""
 
     def plan(
-        self, score: Callable[[Tensor], Tensor], mean: Tensor, variance: Tensor, settled: Tensor, rng: torch.Generator
+        self,
+        score: Callable[[Tensor], Tensor],
+        mean: Tensor,
+        variance: Tensor,
+        settled: Tensor | None,
+        rng: torch.Generator,
     ) -> Tensor:
         """The final mean, not the best sample. It stops changing once no variance is above `settled`.
 
@@ -25,12 +32,17 @@ class CEM:
         for _ in range(self.iterations):
             candidates = self.sample(mean, variance, rng)
             refitted = self.refit(candidates, score(candidates), mean, variance)
-            searching = (variance > settled).any()  # a tensor: an early exit would have to wait for the device
-            mean, variance = (new.where(searching, old) for new, old in zip(refitted, (mean, variance), strict=True))
+            if settled is not None:
+                searching = (variance > settled).any()  # a tensor: an early exit would have to wait for the device
+                refitted = refitted[0].where(searching, mean), refitted[1].where(searching, variance)
+            mean, variance = refitted
         return mean
 
     def sample(self, mean: Tensor, variance: Tensor, rng: torch.Generator) -> Tensor:
-        """Within two deviations, each at most half the way to a bound, so that no candidate needs clipping."""
+        if self.clipped:
+            noise = mean.new_empty(self.population, *mean.shape).normal_(generator=rng)
+            return (mean + (variance + 1e-6).sqrt() * noise).clamp(-1, 1)
+        # Within two deviations, each at most half the way to a bound, so that no candidate needs clipping.
         std = variance.sqrt().minimum((1 - mean.abs()) / 2)
         return mean + std * nn.init.trunc_normal_(mean.new_empty(self.population, *mean.shape), generator=rng)
 

@@ -44,3 +44,7 @@ class Preset:
     """Whether these are the authors' settings for this very task."""
     notes: tuple[str, ...] = ()
     """What the user should know before the run starts."""
+    obs: str | None = None
+    """Either "state" or "pixels", where the preset is made for one."""
+    env: Mapping[str, Any] = field(default_factory=dict)
+    """The task's settings that differ from its defaults, as `--set env.KEY` names them."""

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import InitVar, dataclass, field
+from pathlib import Path
 
+import numpy as np
 import torch
 
 from mbbench.envs import Task
@@ -32,9 +34,12 @@ class Context:
     compile: bool = True
     """Whether losses are compiled before they are captured on a GPU."""
     turn: Turn = field(default_factory=Turn)
+    replay_dir: Path | None = None
+    """Where a replay buffer of frames goes, if not into memory."""
 
     def __post_init__(self, env: AgentView) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.discrete = env.discrete  # then the action is the largest entry of the vector
         # The task receives action_middle + action_radius * action.
         self.action_middle = torch.tensor(env.action_middle, dtype=torch.float32, device=self.device)
         self.action_radius = torch.tensor(env.action_radius, dtype=torch.float32, device=self.device)
@@ -47,14 +52,34 @@ class Context:
         return self.observation_space.shape[0]
 
     @property
+    def obs_shape(self) -> tuple[int, ...]:
+        return self.observation_space.shape
+
+    @property
+    def pixels(self) -> bool:
+        return len(self.obs_shape) == 3
+
+    @property
     def action_dim(self) -> int:
         return self.action_space.shape[0]
 
     def randn(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, generator=self.rng, device=self.device)
 
+    def rand(self, *shape: int) -> torch.Tensor:
+        return torch.rand(shape, generator=self.rng, device=self.device)
+
     def random_action(self) -> Array:
-        return torch.empty(self.action_dim, device=self.device).uniform_(-1, 1, generator=self.rng).cpu().numpy()
+        action = torch.empty(self.action_dim, device=self.device).uniform_(-1, 1, generator=self.rng).cpu().numpy()
+        return np.eye(self.action_dim, dtype=np.float32)[action.argmax()] if self.discrete else action
+
+    def autocast(self, precision: str) -> AbstractContextManager[object]:
+        """Matrix products in "bfloat16" or "float32". "auto" takes the first on GPUs that have it in hardware."""
+        if precision == "auto" and self.device.type == "cuda":
+            precision = "bfloat16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "float32"
+        if precision != "bfloat16":
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)  # CUDA graphs cannot use the cache
 
     def wait(self) -> None:
         """Waits for the device. Call it before reading back the result of long work, so that other runs can go on."""

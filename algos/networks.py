@@ -11,6 +11,7 @@ from torch.nn import functional as F
 Init = Callable[[Tensor, torch.Generator], None]
 Members = int | Tensor | None
 """One member of an ensemble, the indices of some, or all."""
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"elu": F.elu_, "relu": torch.relu_}
 
 
 def glorot_uniform(weight: Tensor, rng: torch.Generator) -> None:

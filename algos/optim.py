@@ -1,5 +1,6 @@
 """Adam on one flat tensor: a step costs a few kernels, however many layers there are."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import torch
@@ -48,9 +49,12 @@ class Adam(Checkpointed):
         """All that a step changes."""
         return [self.flat, self.first_moment, self.second_moment, self.steps]
 
-    def step(self, gradients: Sequence[Tensor]) -> None:
+    def _gather(self, gradients: Sequence[Tensor]) -> None:
         padded = zip(gradients, self._paddings, strict=True)
         torch.cat([piece for g, pad in padded for piece in (g.flatten(), pad) if len(piece)], out=self.gradient)
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        self._gather(gradients)
         if self._decay is not None:
             self.gradient.addcmul_(self._decay, self.flat)
         self.steps += 1
@@ -66,6 +70,41 @@ class Adam(Checkpointed):
             amsgrad=False,
             maximize=False,
         )
+
+
+class ClippedAdam(Adam):
+    """Adam after clipping the gradient's norm.
+
+    The Dreamers' `tensorflow` code adds epsilon before the bias correction, and shrinks every weight by `decay`
+    whatever the learning rate. torch adds epsilon after it, and the decay to the gradient.
+    """
+
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, eps: float, clip: float, decay: float, tensorflow: bool
+    ) -> None:
+        super().__init__(parameters, lr)
+        self.eps, self.clip, self.decay, self.tensorflow = eps, clip, decay, tensorflow
+
+    def gradients(self, loss: Tensor, keep_graph: bool = False) -> tuple[Tensor, ...]:
+        """For this optimiser's weights alone: those of other networks on the way cost nothing."""
+        return torch.autograd.grad(loss, self.parameters, retain_graph=keep_graph)
+
+    def step_clipped(self, gradients: Sequence[Tensor]) -> Tensor:
+        """Returns the norm before clipping."""
+        self._gather(gradients)
+        norm = self.gradient.square().sum().sqrt()
+        self.gradient *= self.clip / norm.clamp(min=self.clip)
+        if self.decay:
+            self.flat.mul_(1 - self.decay) if self.tensorflow else self.gradient.add_(self.flat, alpha=self.decay)
+        self.steps += 1
+        self.first_moment.lerp_(self.gradient, 0.1)
+        self.second_moment.mul_(0.999).addcmul_(self.gradient, self.gradient, value=0.001)
+        first, second = (-(self.steps * math.log(beta)).expm1() for beta in (0.9, 0.999))
+        eps = self.eps if self.tensorflow else self.eps * second.sqrt()
+        self.flat.addcdiv_(
+            self.first_moment, self.second_moment.sqrt().add_(eps).mul_(first / second.sqrt()), value=-self.lr
+        )
+        return norm
 
 
 def minimise(loss: Tensor, *optimisers: Adam) -> None:

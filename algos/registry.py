@@ -22,6 +22,13 @@ ALGORITHMS = {
     "redq": ("mbbench.algos.redq:REDQ", "Randomized Ensembled Double Q-learning (Chen et al., 2021)"),
     "droq": ("mbbench.algos.droq:DroQ", "Dropout Q-functions (Hiraoka et al., 2022)"),
     "pets": ("mbbench.algos.pets:PETS", "Probabilistic Ensembles with Trajectory Sampling (Chua et al., 2018)"),
+    "planet": ("mbbench.algos.planet:PlaNet", "Deep Planning Network (Hafner et al., 2019)"),
+    "dreamer": ("mbbench.algos.dreamer:Dreamer", "Dream to Control (Hafner et al., 2020)"),
+    "dreamerv2": ("mbbench.algos.dreamerv2:DreamerV2", "Dreamer with discrete latents (Hafner et al., 2021)"),
+    "harmonydream": (
+        "mbbench.algos.harmonydream:HarmonyDream",
+        "DreamerV2 with learned loss weights (Ma et al., 2024)",
+    ),
 }
 
 

@@ -7,15 +7,20 @@ import torch
 from torch import Tensor
 
 from mbbench.envs.catalogue import TASKS
+from mbbench.envs.control_tasks import CONTROL_TASKS
 from mbbench.envs.task import Task
 from mbbench.errors import InputError
 
 _STEPS = 500
 
 
-def check_task(task: Task) -> None:
-    """Raises InputError if the task cannot be built, or if a rule that the user gave it disagrees with it."""
-    has_own_rules = task.name not in TASKS and (task.terminated or task.reward)
+def check_task(task: Task) -> bool:
+    """Returns whether its actions are discrete.
+
+    Raises InputError if the task cannot be built or drawn, or if a rule that the user gave it disagrees with it.
+    """
+    ours = task.name in TASKS or task.name in CONTROL_TASKS
+    has_own_rules = not ours and task.obs == "state" and (task.terminated or task.reward)
     try:
         with task.make() as env:
             rng, steps = np.random.default_rng(0), []
@@ -27,6 +32,7 @@ def check_task(task: Task) -> None:
                 obs = env.reset()[0] if terminated or truncated else next_obs
         if steps:
             _check_rules(task, *(torch.from_numpy(np.array(column, np.float32)) for column in zip(*steps, strict=True)))
+        return env.discrete
     except Exception as error:
         cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"cannot use task {task.name}: {cause.strip().splitlines()[0]}") from error

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
+from mbbench.envs.actions import Restricted
+from mbbench.envs.pixels import Eye, own_image, renderer
 from mbbench.envs.view import AgentView
 
 if TYPE_CHECKING:
@@ -32,13 +34,41 @@ class Task:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     """Passed to `gymnasium.make`."""
     summary: str = ""
+    obs: str = "state"
+    """Or "pixels"."""
+    image_size: int = 64
+    crop: Sequence[int] = (0, 0, 0, 0)
+    """The rows and columns cut from an image's top, bottom, left and right, before it is resized."""
+    grey: bool = False
+    fixed_actions: Mapping[str, float] = field(default_factory=dict)
+    """The action dimensions that the agent does not choose, by number, and their values."""
+    action_bounds: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    live: bool = False
+    """The simulator takes one client and cannot be replayed, so one environment serves training and evaluation."""
 
-    def configured(self, time_limit: int, action_repeat: int, kwargs: Mapping[str, Any]) -> Task:
-        task = replace(self, time_limit=time_limit, action_repeat=action_repeat, kwargs=kwargs)
+    def configured(self, time_limit: int, action_repeat: int, kwargs: Mapping[str, Any], **view: Any) -> Task:
+        task = replace(self, time_limit=time_limit, action_repeat=action_repeat, kwargs=kwargs, **view)
         if kwargs != self.kwargs:  # they can move the healthy ranges or the layout, and the rules would not follow
             return replace(task, terminated=None, reward=None, features=None, absolute=())
-        return task if action_repeat == 1 else replace(task, reward=None)
+        return task if action_repeat == 1 and not task.fixed_actions else replace(task, reward=None)
 
-    def make(self) -> AgentView:
-        env = gym.make(self.gym_id, max_episode_steps=self.time_limit, disable_env_checker=True, **self.kwargs)
-        return AgentView(env, self.action_repeat)
+    def make(self, render: bool = False) -> AgentView:
+        """`render` asks for an environment that can be drawn, even where the agent does not see it."""
+        env = self._make(render)
+        if self.obs == "state":
+            return AgentView(env, self.action_repeat)
+        if not (source := own_image(env.observation_space)):
+            if not render:
+                env.close()
+                return self.make(render=True)
+            draw = renderer(env, self.image_size)
+        eye = Eye(source or (lambda obs: draw()), self.image_size, tuple(self.crop), self.grey)
+        return AgentView(env, self.action_repeat, eye)
+
+    def _make(self, render: bool) -> gym.Env[Any, Any]:
+        kwargs = {**self.kwargs, **({"render_mode": "rgb_array"} if render else {})}
+        env = gym.make(self.gym_id, max_episode_steps=self.time_limit, disable_env_checker=True, **kwargs)
+        if not (self.fixed_actions or self.action_bounds):
+            return env
+        fixed = {int(index): value for index, value in self.fixed_actions.items()}
+        return Restricted(env, fixed, {int(index): bounds for index, bounds in self.action_bounds.items()})

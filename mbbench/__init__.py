@@ -25,6 +25,7 @@ _EXPORTS = {
     "clean": "mbbench.sweeps.manage",
     "probe": "mbbench.sweeps.probe",
     "load": "mbbench.sweeps.trained",
+    "play": "mbbench.sweeps.play",
     "register_task": "mbbench.envs",
     "Transition": "mbbench.algos.agent",
     "Context": "mbbench.algos.context",

@@ -44,7 +44,7 @@ class RunRecord(_Document):
     config: dict[str, Any]
     """Every setting of the algorithm, resolved."""
     env: dict[str, Any]
-    """The task's settings: `time_limit`, `action_repeat` and `kwargs`."""
+    """The task's settings: `time_limit`, `action_repeat`, `kwargs`, and those others that are not at their default."""
     obs: str = "state"
     start: dict[str, str] = {}
     """The run from which it took its first "weights" or "replay", with that file's checksum."""
@@ -137,6 +137,17 @@ class RunFolder:
     def checkpoint_steps(self) -> list[int]:
         names = (re.fullmatch(r"step-(\d+)\.pt", path.name) for path in self.checkpoints.glob("step-*.pt"))
         return sorted(int(name[1]) for name in names if name)
+
+    def video(self, name: str, step: int) -> Path:
+        return self.path / "videos" / f"{safe_name(name)}-{step}.webp"
+
+    def videos(self) -> dict[str, dict[int, Path]]:
+        """By name, and then by rising step."""
+        found: dict[str, dict[int, Path]] = {}
+        for path in sorted((self.path / "videos").glob("*.webp"), key=_natural_order):
+            if match := re.fullmatch(r"(.+)-(\d+)\.webp", path.name):
+                found.setdefault(match[1], {})[int(match[2])] = path
+        return found
 
     @property
     def lock(self) -> Path:

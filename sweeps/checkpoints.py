@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ class Checkpoints:
         """`interval` is the least time between saves, in seconds; 0 saves after every step, whatever it costs."""
         self.folder, self.interval = folder, interval
         self._next_time = time.monotonic() + interval
+        self._blocks: dict[int, set[Path]] = {}  # what each checkpoint of this process refers to
 
     def due(self) -> bool:
         return time.monotonic() >= self._next_time
@@ -29,9 +31,13 @@ class Checkpoints:
     def save(self, step: int, state: Mapping[str, Any]) -> None:
         start = time.monotonic()
         self.folder.checkpoint(step).parent.mkdir(exist_ok=True)
-        tensorfile.save(self.folder.checkpoint(step), state)
+        self._blocks[step] = tensorfile.save(self.folder.checkpoint(step), state)
         for old in self.folder.checkpoint_steps()[:-2]:
             self.folder.checkpoint(old).unlink()
+            self._blocks.pop(old, None)
+        if self._blocks.keys() == set(self.folder.checkpoint_steps()):
+            for unused in tensorfile.block_files(self.folder.checkpoints).difference(*self._blocks.values()):
+                unused.unlink()
         now = time.monotonic()
         self._next_time = now + (self.interval and max(self.interval, WORK_PER_SAVE * (now - start)))
 
@@ -42,7 +48,7 @@ class Checkpoints:
         damaged = {}
         for path in map(self.folder.checkpoint, reversed(self.folder.checkpoint_steps())):
             try:
-                state = tensorfile.load(path, device)
+                state = tensorfile.load(path, device, whole=True)
             except tensorfile.Damaged as error:
                 damaged[path] = str(error)
                 continue

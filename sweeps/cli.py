@@ -93,10 +93,13 @@ def _list(args: argparse.Namespace) -> int:
         sections["Algorithms, besides your own file.py:Class"] = ours | installed_algorithms()
     if args.what != "algos":
         from mbbench.envs import TASKS
+        from mbbench.envs.control_tasks import CONTROL_TASKS, DISTRACTING
         from mbbench.envs.lookup import installed_tasks
 
         ours = {name: task.summary for name, task in TASKS.items()}
-        sections["Tasks, besides any Gymnasium id with Box actions"] = ours | installed_tasks()
+        ours |= {name: "DeepMind Control" for name in CONTROL_TASKS if not name.endswith(DISTRACTING)}
+        ours[f"NAME{DISTRACTING}"] = "any of DeepMind Control's, from pixels, before a moving background"
+        sections["Tasks, besides any Gymnasium id"] = ours | installed_tasks()
     for title, entries in sections.items():
         if not args.what:
             print(f"{title}:")

@@ -28,7 +28,7 @@ class Cost(NamedTuple):
     """False for an agent without a forecast, of which only the first steps were timed."""
 
 
-def measure(record: RunRecord, device: torch.device, threads: int) -> Cost:
+def measure(record: RunRecord, device: torch.device, threads: int, replay_on_disk: bool = False) -> Cost:
     decisions = record.steps // record.env["action_repeat"]
     with runtime.tuned(device, threads):
         agent, env = build(record, device, compile=False, turn=Turn())
@@ -58,11 +58,18 @@ def measure(record: RunRecord, device: torch.device, threads: int) -> Cost:
     evaluation = record.steps // record.eval_every * record.eval_episodes * record.env["time_limit"]
     seconds = learning + per_step * (decisions + evaluation / record.env["action_repeat"])
     state = forecast.memory if forecast else 0
-    return Cost(seconds, state, disk=2 * state, whole=forecast is not None)
+    disk = forecast.disk if forecast and forecast.disk is not None else 2 * state
+    frames = agent.replay_bytes(agent.config, agent.context.task, decisions) * replay_on_disk
+    return Cost(seconds, state - frames, disk + frames, whole=forecast is not None)
 
 
 def describe(
-    runs: Sequence[PlannedRun], device: torch.device, threads: int, at_once: int | None, settings: bool
+    runs: Sequence[PlannedRun],
+    device: torch.device,
+    threads: int,
+    at_once: int | None,
+    settings: bool,
+    replay_on_disk: bool,
 ) -> str:
     """The runs, experiment by experiment, and their cost. `at_once` is None on a cluster."""
     lines, seconds, peak, disk = [], [], 0, 0
@@ -74,7 +81,7 @@ def describe(
             lines += _settings(seeds)
         if not due:
             continue
-        cost = measure(record, device, threads)
+        cost = measure(record, device, threads, replay_on_disk)
         seconds += [cost.seconds * max(0, 1 - run.done / record.steps) for run in due]
         peak, disk = max(peak, process + cost.memory), disk + cost.disk * len(due)
         lines.append(

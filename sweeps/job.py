@@ -24,6 +24,7 @@ from mbbench.sweeps.stop import listening
 
 # submitit imports a pickled function's module from whatever is installed when the job starts; `exec` has none.
 _BOOTSTRAP = "import sys; sys.path.insert(0, code); from mbbench.sweeps.job import main; main(**job)"
+_THREADED = ("OMP", "MKL", "OPENBLAS", "LP")  # LP is Mesa's software renderer
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class JobOptions:
     threads: int = 1
     deterministic: bool = False
     checkpoint_every: float = 60.0
+    replay_dir: str = ""
     tensorboard: bool = False
     wandb: bool = False
     commit: str | None = None
@@ -109,7 +111,7 @@ def main(runs: list[str], options: dict[str, Any], environment: dict[str, str], 
         requeueing(folders, stop, settings.warning_seconds) if settings.on_slurm else nullcontext(),
     ):
         os.environ.update(environment)
-        os.environ.update({f"{library}_NUM_THREADS": str(settings.threads) for library in ("OMP", "MKL", "OPENBLAS")})
+        os.environ.update({f"{library}_NUM_THREADS": str(settings.threads) for library in _THREADED})
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # or the streams of a large pack queue up
         sys.path += [entry for entry in search_path if entry not in sys.path]
         with folders[0].log.open("ab") as log:  # the user's prints, and the last words of a crash

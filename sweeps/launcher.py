@@ -20,6 +20,7 @@ from mbbench.sweeps.loop import build
 from mbbench.sweeps.plan import plan
 from mbbench.sweeps.prepare import PlannedRun, archive, enqueue, only_launcher, survey
 from mbbench.sweeps.progress import showing_progress
+from mbbench.sweeps.room import check_room
 from mbbench.sweeps.runtime import choose_device
 from mbbench.sweeps.status import Queue, RunStatus, ask_queue, look_at
 from mbbench.sweeps.stop import listening
@@ -43,12 +44,15 @@ def launch(sweep: Sweep, *, restart: bool = False, detach: bool = False) -> list
     records = _plan(sweep)
     if sweep.on == "slurm":
         slurm.check_cluster()
+        jobs, pack = sweep.slurm.array_parallelism or len(records), sweep.runs_per_gpu if sweep.slurm.gpus else 1
     else:
         layout = local.layout(sweep)
+        jobs, pack = len(layout.slots), layout.pack
     options = _job_options(sweep, records)
     queue = None
     with only_launcher(sweep.out):
         runs, stale = survey(records, sweep.out, restart)
+        check_room(runs, sweep, jobs, pack)
         _announce(runs, sweep.out)
         if sweep.on == "local" and (long := [run for run in runs if run.needs_job and _is_long(run.record)]):
             _say_cost(long, sweep)
@@ -82,6 +86,7 @@ def train(sweep: Sweep, *, restart: bool = False) -> RunStatus:
         (run,), stale = survey(records, sweep.out, restart)
         if run.action == "watch":
             raise InputError(f"{run.folder.path} is already under way: stop it first with `mbbench cancel`")
+        check_room([run], sweep, jobs=1)
         _announce([run], sweep.out)
         archive(stale, sweep.out)
         if run.needs_job:
@@ -121,6 +126,7 @@ def _plan(sweep: Sweep) -> list[RunRecord]:
 def _job_options(sweep: Sweep, records: Sequence[RunRecord]) -> JobOptions:
     chosen = sweep.model_dump(include={"device", "deterministic", "checkpoint_every", "tensorboard", "wandb"})
     starts = {part: str(run.resolve()) for part, run in sweep.starts().items()}
+    chosen["replay_dir"] = str(sweep.replay_dir.resolve()) if sweep.replay_dir else ""
     return JobOptions(**chosen, starts=starts, commit=provenance.commit(), sources=job.task_sources(records))
 
 
@@ -132,14 +138,19 @@ def _announce(runs: Sequence[PlannedRun], out: Path) -> None:
 
 def _cost(runs: Sequence[PlannedRun], sweep: Sweep, settings: bool) -> str:
     if sweep.on == "slurm":
-        return estimate.describe(runs, choose_device("auto"), sweep.threads or 1, None, settings)
+        return estimate.describe(
+            runs, choose_device("auto"), sweep.threads or 1, None, settings, bool(sweep.replay_dir)
+        )
     layout = local.layout(sweep)
     at_once = len(layout.slots) * layout.pack
-    return estimate.describe(runs, choose_device(sweep.device), layout.threads, at_once, settings)
+    return estimate.describe(
+        runs, choose_device(sweep.device), layout.threads, at_once, settings, bool(sweep.replay_dir)
+    )
 
 
 def _is_long(record: RunRecord) -> bool:
-    return record.steps >= (5000 if record.preset == "paper" else 50_000)
+    """Never of a live simulator, which a measurement would drive."""
+    return record.steps >= (5000 if record.preset == "paper" else 100_000) and not record.env.get("live")
 
 
 def _say_cost(runs: Sequence[PlannedRun], sweep: Sweep) -> None:

@@ -5,8 +5,10 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from mbbench.algos.agent import Agent
@@ -21,13 +23,16 @@ from mbbench.sweeps.episode import Diverged, Episode
 from mbbench.sweeps.plan import task_of
 from mbbench.sweeps.randomness import Stream, derive
 from mbbench.sweeps.tables import Means, Table
+from mbbench.sweeps.videos import frame_rate, keep_video
 
 log = logging.getLogger(__name__)
 
 METRICS_EVERY = 1000  # steps, and at every evaluation
 
 
-def build(record: RunRecord, device: torch.device, compile: bool, turn: Turn) -> tuple[Agent, AgentView]:
+def build(
+    record: RunRecord, device: torch.device, compile: bool, turn: Turn, replay_dir: Path | None = None
+) -> tuple[Agent, AgentView]:
     """A run's agent and training environment, as they are before its first step."""
     algorithm = load_algorithm(record.source or record.algo)
     if algorithm.revision != record.revision:
@@ -39,7 +44,7 @@ def build(record: RunRecord, device: torch.device, compile: bool, turn: Turn) ->
     task = task_of(record)
     env = task.make()
     context = Context(task, env, device, derive(record.seed, Stream.AGENT))
-    context.compile, context.turn = compile, turn
+    context.compile, context.turn, context.replay_dir = compile, turn, replay_dir
     return algorithm.agent_type(algorithm.agent_type.config_type.model_validate(record.config), context), env
 
 
@@ -49,7 +54,8 @@ class Training:
     ) -> None:
         """Picks the run up from its latest checkpoint, or begins it."""
         self.folder, self.record, self.agent, self.context = folder, record, agent, agent.context
-        self.env, self.eval_env = env, self.context.task.make()
+        self.live = self.context.task.live
+        self.env, self.eval_env = env, env if self.live else self.context.task.make()
         self.checkpoints = Checkpoints(folder, checkpoint_every)
         self.tables = {
             "curve": Table(folder.curve, ["env_step", "return", "wall_time", "length"]),
@@ -76,6 +82,7 @@ class Training:
         """Trains to the end and returns True, or saves and returns False once `keep_going` says to stop."""
         while True:
             evaluate = self.step // self.record.eval_every > self.evaluated_at // self.record.eval_every
+            evaluate &= not (self.live and self.episode.actions)  # the one environment is free between episodes
             if evaluate or self.step // METRICS_EVERY > self.logged_at // METRICS_EVERY:
                 self._report(evaluate)
             if self.step >= self.record.steps:
@@ -131,17 +138,25 @@ class Training:
             log.warning("%s", warning)
 
     def _evaluate(self) -> None:
-        played = []
+        played, frames = [], []
         for index in range(self.record.eval_episodes):
             seed = derive(self.record.seed, Stream.EVALUATION, self.step, index)
             with randomness.forked(self.context.rng, seed):
                 episode = Episode(self.eval_env, seed)
                 while not episode.over:
+                    if self.context.pixels and not index:
+                        frames.append(episode.obs)
                     episode.step(episode.choose(self.agent, explore=False))
             played.append((episode.total_reward, episode.env_steps))
         self.latest_return, length = map(statistics.fmean, zip(*played, strict=True))
         self.evaluated_at = self.step
         self._write("curve", {"return": self.latest_return, "length": length})
+        with randomness.forked(self.context.rng, derive(self.record.seed, Stream.VIDEO, self.step)):
+            videos = self.agent.videos() | ({"evaluation": np.stack(frames)} if frames else {})
+        for name, video in videos.items():
+            keep_video(self.folder, name, self.step, video, frame_rate(self.env))
+        if self.live:
+            self.episode = Episode(self.env, self.episode.seed)
 
     def _write(self, table: str, values: dict[str, float]) -> None:
         row = {**values, "env_step": self.step, "wall_time": round(time.monotonic() - self._origin, 3)}
@@ -178,7 +193,7 @@ class Training:
         self.means.load_state_dict(state["means"])
         self.context.seconds.update(state["seconds"])
 
-        episode = Episode.replay(self.env, state["episode"])
+        episode = None if self.live else Episode.replay(self.env, state["episode"])
         device = self.context.device
         if state["device"] == device.type:
             self.context.rng.set_state(state["rng"])
@@ -191,6 +206,7 @@ class Training:
         if episode:
             self.episode = episode
         else:
-            log.warning("the task did not replay its episode exactly, so a fresh one starts at step %d", self.step)
+            if not self.live:
+                log.warning("the task did not replay its episode exactly, so a fresh one starts at step %d", self.step)
             self._start_episode()
         self._origin = time.monotonic() - state["wall_time"]

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from mbbench.algos.config import Config
 from mbbench.algos.registry import ALGORITHMS, Algorithm, load_algorithm
@@ -19,12 +19,20 @@ from mbbench.sweeps.sweep import Sweep, explain
 from mbbench.sweeps.warm_start import describe_start
 
 C = TypeVar("C", bound=Config)
+_Dimension = Annotated[str, Field(pattern=r"^(0|[1-9]\d*)$")]
 
 
 class EnvSettings(Config):
     time_limit: PositiveInt
     action_repeat: PositiveInt
     kwargs: dict[str, Any]
+    # A record leaves these out while they have their defaults.
+    image_size: int = Field(Task.image_size, ge=8, le=1024)
+    crop: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt] = (0, 0, 0, 0)
+    grey: bool = False
+    fixed_actions: dict[_Dimension, float] = {}  # noqa: RUF012
+    action_bounds: dict[_Dimension, tuple[float, float]] = {}  # noqa: RUF012
+    live: bool = False
 
 
 def plan(sweep: Sweep) -> list[RunRecord]:
@@ -36,16 +44,14 @@ def plan(sweep: Sweep) -> list[RunRecord]:
     algorithms = [load_algorithm(spec) for spec in dict.fromkeys(sweep.algos)]
     _check_scopes([*sweep.set, *sweep.grid], algorithms)
     runs: dict[RunFolder, RunRecord] = {}
-    tried: list[Task] = []
+    tried: list[tuple[Task, bool]] = []
     for algorithm in algorithms:
         tasks = list(_tasks(sweep, algorithm))
         for values, task in product(product(*sweep.grid.values()), tasks):
             overrides = {**sweep.set, **dict(zip(sweep.grid, values, strict=True))}
             variant = _resolve(sweep, algorithm, task, overrides, several=len(algorithms) > 1)
             variant = _started_from(variant, start, named=bool(sweep.name))
-            if (configured := task_of(variant)) not in tried:
-                check_task(configured)
-                tried.append(configured)
+            _check_pairing(algorithm, variant, tried)
             for seed in sweep.seeds:
                 run = variant.model_copy(update={"seed": seed})
                 if runs.setdefault(folder := RunFolder.under(sweep.out, run), run).identity() != run.identity():
@@ -60,15 +66,37 @@ def find_users_modules() -> None:
 
 
 def task_of(record: RunRecord) -> Task:
-    return get_task(record.task).configured(**record.env)
+    return get_task(record.task, record.obs).configured(**{"live": False, **record.env})
+
+
+def _check_pairing(algorithm: Algorithm, record: RunRecord, tried: list[tuple[Task, bool]]) -> None:
+    """`tried` remembers the tasks that have been built, and whether their actions are discrete."""
+    agent_type, task = algorithm.agent_type, task_of(record)
+    if record.obs not in agent_type.observations:
+        fix = "use --obs state, or dreamerv2" if record.obs == "pixels" else "use --obs pixels"
+        raise InputError(f"{algorithm.name} cannot learn {task.name} from {record.obs}: {fix}")
+    if not any(known == task for known, _ in tried):
+        tried.append((task, check_task(task)))
+    if (task, True) in tried and not agent_type.discrete_actions:
+        raise InputError(
+            f"cannot use task {task.name}: its actions are Discrete, and {algorithm.name} needs a continuous Box. "
+            "dreamerv2 takes either"
+        )
+    agent_type.check(agent_type.config_type.model_validate(record.config), task)
 
 
 def _tasks(sweep: Sweep, algorithm: Algorithm) -> Iterator[Task]:
     agent_type = algorithm.agent_type
+    if sweep.preset not in agent_type.preset_names:
+        raise unknown(f"preset of {algorithm.name}:", sweep.preset, agent_type.preset_names)
     for name in sweep.envs or [agent_type.default_task]:
         if name == "paper" and not agent_type.paper_suite:
             raise InputError(f"{algorithm.name} has no published suite: name its tasks with --env")
-        yield from map(get_task, agent_type.paper_suite if name == "paper" else [name])
+        if name == "paper":
+            yield from (get_task(task, sweep.obs or agent_type.paper_obs) for task in agent_type.paper_suite)
+        else:
+            task = get_task(name, sweep.obs)
+            yield get_task(name, sweep.obs or agent_type.preset(sweep.preset, task).obs)
 
 
 def _check_scopes(keys: list[str], algorithms: list[Algorithm]) -> None:
@@ -101,17 +129,22 @@ def _resolve(sweep: Sweep, algorithm: Algorithm, task: Task, overrides: Mapping[
     config_type = algorithm.agent_type.config_type
     config = _validate(config_type, preset.settings, own, f"{algorithm.name} setting").model_dump(mode="json")
     env_defaults = {"time_limit": task.time_limit, "action_repeat": preset.action_repeat, "kwargs": dict(task.kwargs)}
-    env = _validate(EnvSettings, env_defaults, of_env, "task setting").model_dump(mode="json")
+    env_defaults |= {"live": task.live, **preset.env}
+    env_settings = _validate(EnvSettings, env_defaults, of_env, "task setting")
+    env = env_settings.model_dump(mode="json", exclude_defaults=True)
+    if task.obs == "state" and (unused := [key for key in ("image_size", "crop", "grey") if key in of_env]):
+        raise InputError(f"env.{unused[0]} is for images: add --obs pixels")
 
-    resolved = {**config, "env": env}
+    resolved = {**config, "env": env_settings.model_dump(mode="json")}
     chosen = {key: _at(key, resolved) for key in sorted([*own, *(f"env.{key}" for key in of_env)])}
     defaults = {**config_type.model_construct(**preset.settings).model_dump(mode="json", warnings=False)}
-    defaults["env"] = env_defaults
+    defaults["env"] = EnvSettings.model_validate(env_defaults).model_dump(mode="json")
     varied = {key.removeprefix(f"{algorithm.name}.") for key in sweep.grid}
     if sweep.name:
         parts, shown = [sweep.name, *[algorithm.name] * several], {k: v for k, v in chosen.items() if k in varied}
     else:
         parts, shown = [algorithm.name, *[sweep.preset] * (sweep.preset != "paper")], chosen
+        parts += [task.obs] * (task.obs != "state")
 
     steps = sweep.steps or preset.steps
     notes = list(algorithm.agent_type.preset(sweep.preset, task.configured(**env)).notes)
@@ -129,7 +162,7 @@ def _resolve(sweep: Sweep, algorithm: Algorithm, task: Task, overrides: Mapping[
         preset=sweep.preset,
         config=config,
         env=env,
-        obs=sweep.obs,
+        obs=task.obs,
         departures={key: value for key, value in chosen.items() if value != _at(key, defaults)},
         published_settings=preset.published,
         notes=notes,

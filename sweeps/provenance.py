@@ -32,7 +32,7 @@ def describe(device: str, threads: int, commit: str | None) -> dict[str, Any]:
     import torch
 
     versions = {"torch": str(torch.__version__)}  # names the CUDA build, which the package's metadata may not
-    versions |= {name: metadata.version(name) for name in ("numpy", "gymnasium", "mujoco")}
+    versions |= {name: metadata.version(name) for name in ("numpy", "gymnasium", "mujoco", "dm_control")}
     return {
         "commit": commit,
         "versions": {"mbbench": mbbench.__version__, "python": platform.python_version(), **versions},

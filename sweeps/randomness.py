@@ -15,6 +15,7 @@ class Stream(IntEnum):
     GLOBALS = 1
     EPISODE = 2
     EVALUATION = 3
+    VIDEO = 4
 
 
 def derive(seed: int, stream: Stream, *position: int) -> int:

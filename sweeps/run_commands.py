@@ -65,6 +65,16 @@ def add_commands(commands: Any) -> None:
     add("--seed", type=int, default=0, help="(default: 0)")
     add("--device", default="cpu", metavar="auto|cpu|cuda", help="(default: cpu)")
 
+    play = command("play", "evaluate a saved agent, and write a video of it", _play)
+    add = play.add_argument
+    add("folder", metavar="RUN", help="a run's folder, as in results/runs/mbpo/Hopper/seed-0")
+    add("--video", metavar="FILE", help="film the first episode, as .gif, .webp or .mp4")
+    add("--episodes", type=int, default=1, metavar="N", help="(default: 1)")
+    add("--seed", type=int, default=0, help="of the first episode (default: 0)")
+    add("--size", type=int, default=256, metavar="PIXELS", help="of the video, for MuJoCo tasks (default: 256)")
+    add("--algo", metavar="FILE.py:CLASS", help="your own agent, if it trained the run")
+    add("--device", default="cpu", metavar="auto|cpu|cuda", help="(default: cpu)")
+
     status = command("status", "show where each run stands", _status)
     status.add_argument("--json", action="store_true", help="print a JSON document")
     cancel = command("cancel", "stop a sweep and leave it resumable", _cancel)
@@ -79,7 +89,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--env", dest="envs", nargs="+", action="extend", metavar="TASK", help="a task, a Gymnasium id, or 'paper'")
     add("--steps", metavar="N", help="simulator steps, warm-up included, as in 125k (default: the preset's)")
     add("--preset", metavar="paper|quick", help="the authors' settings (default), or small ones that learn in minutes")
-    add("--obs", metavar="state", help="what the agent observes")
+    add("--obs", metavar="state|pixels", help="what the agent observes (default: state)")
     add("--set", action="append", metavar="KEY=VALUE", help="a setting: lr=1e-3, mbpo.elites=3, env.time_limit=500")
     add("--file", action="append", metavar="SWEEP.toml", help="options from a file; later files and flags override it")
     add("--name", metavar="LABEL", help="what the runs are called (default: the algorithm and its overrides)")
@@ -92,6 +102,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--device", metavar="auto|cpu|cuda", help="(default: auto, a GPU if there is one)")
     add("--threads", metavar="N", help="CPU threads for a run (default: 1, or the cores divided among --workers)")
     add("--checkpoint-every", metavar="SECONDS", help="the least time between checkpoints (default: 60)")
+    add("--replay-dir", metavar="DIR", help="keep the world models' replay in this folder, and not in memory")
     add("--deterministic", action="store_true", default=None, help="bit-identical runs on a GPU too, more slowly")
     add("--tensorboard", action="store_true", default=None, help="mirror the metrics to TensorBoard")
     add("--wandb", action="store_true", default=None, help="mirror the metrics to Weights & Biases")
@@ -170,6 +181,18 @@ def _probe(args: argparse.Namespace) -> int:
     for result in failures:
         print(textwrap.fill(f"{result.name}: {result.advice}", 100, initial_indent="\n", subsequent_indent="  "))
     return 1 if failures else 0
+
+
+def _play(args: argparse.Namespace) -> int:
+    from mbbench.sweeps.play import play
+
+    options = {key: getattr(args, key) for key in ("video", "episodes", "seed", "size", "algo", "device")}
+    returns = play(args.folder, **options)
+    for index, total in enumerate(returns):
+        print(f"episode {index}: return {total:.1f}")
+    if len(returns) > 1:
+        print(f"mean: {sum(returns) / len(returns):.1f}")
+    return 0
 
 
 def _status(args: argparse.Namespace) -> int:

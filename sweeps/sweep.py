@@ -122,8 +122,9 @@ class Sweep(_Options):
     envs: Lines = ()
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field((0,), min_length=1)
     steps: Count | None = None
-    preset: Literal["paper", "quick"] = "paper"
-    obs: Literal["state"] = "state"
+    preset: Line = "paper"
+    obs: Literal["state", "pixels"] | None = None
+    """By default state, unless the task, the preset or the published suite is one of pixels."""
     set: dict[str, Any] = {}
     grid: dict[str, Any] = {}
     name: Line | None = None
@@ -140,6 +141,7 @@ class Sweep(_Options):
     runs_per_gpu: Annotated[Count, Field(le=32)] = 1
     deterministic: bool = False
     checkpoint_every: float = Field(60.0, ge=0, allow_inf_nan=False)
+    replay_dir: Path | None = None
     tensorboard: bool = False
     wandb: bool = False
     slurm: Slurm = Slurm()
@@ -197,10 +199,10 @@ class Sweep(_Options):
             raise ValueError("expected auto, cpu, cuda or cuda:N")
         return device
 
-    @field_validator("out")
+    @field_validator("out", "replay_dir")
     @classmethod
-    def _home(cls, out: Path) -> Path:
-        return out.expanduser()
+    def _home(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser()
 
     @field_validator("set", "grid")
     @classmethod

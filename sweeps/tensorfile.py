@@ -1,14 +1,19 @@
 """Files of tensors and plain data: written atomically, checksummed, versioned, and read without running any code."""
 
+import gzip
 import zipfile
+import zlib
 from collections import OrderedDict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from mbbench.algos.blocks import Sealed
+from mbbench.envs.view import Array
 from mbbench.errors import InputError
 from mbbench.runs import FORMAT, replacing
 
@@ -19,8 +24,14 @@ class Damaged(Exception):
     pass
 
 
-def save(path: Path, content: Mapping[str, Any]) -> None:
-    encoded = {"format": FORMAT, **_encode(content, "state")}
+def save(path: Path, content: Mapping[str, Any]) -> set[Path]:
+    """Returns the files of the sealed arrays in it. Each lies beside `path`, and is only written if it is not there."""
+    sealed: list[Sealed] = []
+    encoded = {"format": FORMAT, **_encode(content, "state", sealed)}
+    for block in sealed:
+        if not (target := _block_file(path.parent, block.digest)).exists():
+            with replacing(target) as file:
+                file.write(gzip.compress(block.read().data, compresslevel=1, mtime=0))
     try:
         with replacing(path) as file:
             torch.save(encoded, file)
@@ -29,10 +40,32 @@ def save(path: Path, content: Mapping[str, Any]) -> None:
         if isinstance(error.__context__, OSError):
             raise error.__context__ from None
         raise
+    return {_block_file(path.parent, block.digest) for block in sealed}
 
 
-def load(path: Path, device: torch.device) -> dict[str, Any]:
-    """Tensors that were saved from a GPU go to `device`."""
+def block_files(folder: Path) -> set[Path]:
+    return set(folder.glob("block-*.gz"))
+
+
+def _block_file(folder: Path, digest: str) -> Path:
+    if not digest.isalnum():
+        raise Damaged(f"{digest!r} is not the name of a block")
+    return folder / f"block-{digest}.gz"
+
+
+def _read_block(file: Path) -> Array:
+    try:
+        if not (content := gzip.decompress(file.read_bytes())):
+            raise EOFError
+        return np.frombuffer(content, np.uint8)
+    except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error) as error:
+        if file.exists():
+            file.replace(file.with_suffix(".damaged"))  # or the next save would take it for written
+        raise Damaged(f"{file.name}, a part of the replay buffer, is missing or damaged") from error
+
+
+def load(path: Path, device: torch.device, whole: bool = False) -> dict[str, Any]:
+    """Tensors that were saved from a GPU go to `device`. Sealed arrays are read on demand; `whole` checks them now."""
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums that torch.save writes
             if archive.testzip() is not None:
@@ -46,10 +79,20 @@ def load(path: Path, device: torch.device) -> dict[str, Any]:
         raise Damaged(f"{path.name} is damaged: {reason.strip().partition(chr(10))[0]}") from error
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, and this mbbench reads up to {FORMAT}: upgrade it")
-    return _decode(content, device)
+
+    def sealed(digest: str) -> Sealed:
+        block = Sealed(digest, partial(_read_block, _block_file(path.parent, digest)))
+        if whole:
+            block.read()
+        return block
+
+    return _decode(content, device, sealed)
 
 
-def _encode(value: Any, where: str) -> Any:
+def _encode(value: Any, where: str, sealed: list[Sealed]) -> Any:
+    if isinstance(value, Sealed):
+        sealed.append(value)
+        return {_TAG: "sealed", "value": value.digest}
     if isinstance(value, torch.Tensor):
         tensor = _tight(value.detach().cpu())
         return {_TAG: "device", "value": tensor} if value.is_cuda else tensor
@@ -57,14 +100,14 @@ def _encode(value: Any, where: str) -> Any:
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return {_TAG: kind, "value": torch.from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))}
     if isinstance(value, deque):
-        return {_TAG: "deque", "value": _encode(list(value), where), "maxlen": value.maxlen}
+        return {_TAG: "deque", "value": _encode(list(value), where, sealed), "maxlen": value.maxlen}
     if type(value) in (dict, OrderedDict) and all(type(key) in (str, int) for key in value):
-        encoded = type(value)((key, _encode(item, f"{where}.{key}")) for key, item in value.items())
+        encoded = type(value)((key, _encode(item, f"{where}.{key}", sealed)) for key, item in value.items())
         if hasattr(value, "_metadata"):
             encoded._metadata = value._metadata  # the versions of torch's layers
         return encoded
     if type(value) in (list, tuple):
-        return type(value)(_encode(item, where) for item in value)
+        return type(value)(_encode(item, where, sealed) for item in value)
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     raise TypeError(
@@ -82,9 +125,9 @@ def _tight(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_empty(0).set_(storage, 0, tensor.shape, tensor.stride())
 
 
-def _decode(value: Any, device: torch.device) -> Any:
+def _decode(value: Any, device: torch.device, sealed: Callable[[str], Sealed]) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(_decode(item, device) for item in value)
+        return type(value)(_decode(item, device, sealed) for item in value)
     if not isinstance(value, dict):
         return value
     match value.get(_TAG):
@@ -95,7 +138,9 @@ def _decode(value: Any, device: torch.device) -> Any:
             return value["value"].numpy()
         case "scalar":
             return value["value"].numpy().reshape(())[()]
+        case "sealed":
+            return sealed(value["value"])
         case "deque":
-            return deque(_decode(value["value"], device), value["maxlen"])
-    value.update({key: _decode(item, device) for key, item in value.items()})
+            return deque(_decode(value["value"], device, sealed), value["maxlen"])
+    value.update({key: _decode(item, device, sealed) for key, item in value.items()})
     return value

@@ -33,7 +33,7 @@ class TrainedAgent:
 
     def act(self, obs: Array, state: Any = None) -> tuple[Array, Any]:
         """The evaluation policy's action, and the state to pass with the episode's next observation."""
-        return self.agent.act(np.asarray(obs, dtype=np.float32), state, False)
+        return self.agent.act(np.array(obs, dtype=self.agent.context.observation_space.dtype), state, False)
 
     def predict(self, obs: Array, actions: Array) -> Array:
         """The model's open-loop observations: (batch, obs) and (steps, batch, action) give (steps, batch, obs)."""
@@ -41,9 +41,10 @@ class TrainedAgent:
         start, plan = (
             torch.as_tensor(np.asarray(x), dtype=torch.float32, device=context.device) for x in (obs, actions)
         )
-        if start.shape[1:] != (context.obs_dim,) or plan.shape[1:] != (len(start), context.action_dim):
+        if start.shape[1:] != context.obs_shape or plan.shape[1:] != (len(start), context.action_dim):
             raise InputError(
-                f"expected shapes (batch, {context.obs_dim}) and (steps, batch, {context.action_dim}), "
+                f"expected shapes (batch, {', '.join(map(str, context.obs_shape))}) "
+                f"and (steps, batch, {context.action_dim}), "
                 f"but got {tuple(start.shape)} and {tuple(plan.shape)}"
             )
         with torch.no_grad():
@@ -64,10 +65,20 @@ class TrainedAgent:
                 real, actions = np.array(observations), np.array(episode.actions)
                 steps = np.arange(horizon)[:, None] + np.arange(len(actions))  # (horizon, start)
                 within, steps = steps < len(actions), steps.clip(max=len(actions) - 1)
-                errors = np.square(self.predict(real[:-1], actions[steps]) - real[steps + 1]).mean(-1)
+                errors = np.hstack(
+                    [
+                        self._errors(real, actions, part)
+                        for part in np.array_split(steps, -(-len(actions) // 64), axis=1)
+                    ]
+                )
                 sums += np.where(within, errors, 0).sum(1)
                 counts += within.sum(1)
         return np.divide(sums, counts, out=np.full(horizon, np.nan), where=counts > 0)
+
+    def _errors(self, real: Array, actions: Array, steps: Array) -> Array:
+        """For a few starts at a time, since decoding the frames of them all would take gigabytes."""
+        misses = self.predict(real[steps[0]], actions[steps]) - real[steps + 1]
+        return np.square(misses).reshape(*steps.shape, -1).mean(-1)
 
 
 def load(run: str | Path, *, algo: str | None = None, device: str = "cpu") -> TrainedAgent:

@@ -44,7 +44,7 @@ def start_from(agent: Agent, part: str, run: Path) -> None:
             raise InputError("it has no network that this agent has too")
         else:
             log.debug("took %s from %s", ", ".join(names), run)
-    except (InputError, RuntimeError) as error:
+    except (InputError, RuntimeError, tensorfile.Damaged) as error:
         reason = " ".join(str(error).split("\n")[:2]).replace("\t", "")
         raise InputError(f"cannot start from the {part} of {run}: {reason}") from error
 

@@ -55,14 +55,18 @@ def _train(folder: RunFolder, options: JobOptions, stop: Stop, turn: Turn, repor
     check_sources(options)
     record, device = folder.record(), runtime.choose_device(options.device)
     with runtime.tuned(device, options.threads, options.deterministic), ExitStack() as stack:
-        agent, env = build(record, device, compile=not options.deterministic, turn=turn)
+        replay_dir = Path(options.replay_dir) if options.replay_dir else None
+        if replay_dir:
+            replay_dir.mkdir(parents=True, exist_ok=True)
+        agent, env = build(record, device, not options.deterministic, turn, replay_dir)
         stack.enter_context(env)
         for part, expected in record.start.items() if not folder.checkpoint_steps() else ():
             if describe_start(part, source := Path(options.starts[part])) != expected:
                 raise InputError(f"the {part} of {source} changed since launch: launch again with --restart")
             start_from(agent, part, source)
         training = reporter.training = Training(folder, record, agent, env, options.checkpoint_every)
-        stack.enter_context(training.eval_env)
+        if training.eval_env is not env:
+            stack.enter_context(training.eval_env)
         record = _add_segment(
             folder, record, training.step, provenance.describe(device.type, options.threads, options.commit)
         )

@@ -1,0 +1,60 @@
+"""HarmonyDream (Ma et al., 2024): DreamerV2 with learned loss weights, as in thuml/HarmonyDream at 0a22e33."""
+
+from dataclasses import replace
+from typing import Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mbbench.algos.config import Preset
+from mbbench.algos.dreamerv2 import DreamerV2, DreamerV2Config
+from mbbench.algos.world.model import Scalars
+from mbbench.algos.world.presets import is_control
+from mbbench.envs import Task
+from mbbench.envs.control_tasks import DISTRACTING
+
+_TERMS = ("observation", "reward", "kl")
+_SCALES = tuple(f"{term}_scale" for term in _TERMS)
+
+
+class HarmonyDreamConfig(DreamerV2Config):
+    adam: Literal["tensorflow", "torch"] = "torch"
+
+    @model_validator(mode="after")
+    def _weights_are_learned(self) -> Self:
+        if fixed := [name for name in _SCALES if getattr(self, name) != 1]:
+            raise ValueError(f"harmonydream learns its loss weights, so {fixed[0]} would do nothing")
+        return self
+
+
+class Harmoniser(nn.Module):
+    """Each weight settles near the inverse of a large loss, and of the root of a small one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_scales = nn.Parameter(torch.zeros(len(_TERMS)))
+
+    def forward(self, losses: Scalars) -> tuple[Tensor, Scalars]:
+        weights = (-self.log_scales).exp()
+        total = (weights * torch.stack([losses[term] for term in _TERMS]) + F.softplus(self.log_scales)).sum()
+        return total, {f"weight_{term}": weight for term, weight in zip(_TERMS, weights.detach(), strict=True)}
+
+
+class HarmonyDream(DreamerV2):
+    config_type = HarmonyDreamConfig
+    paper_suite = ()  # its benchmarks need other simulators, or video data
+
+    @classmethod
+    def preset(cls, name: str, task: Task) -> Preset:
+        preset = super().preset(name, task)
+        settings = {key: value for key, value in preset.settings.items() if key not in _SCALES}
+        if name == "quick" or not is_control(task):
+            return replace(preset, settings=settings)
+        settings |= {"deter": 1024, "hidden": 1024} if task.name.endswith(DISTRACTING) else {}
+        published = preset.published and task.obs == "pixels"
+        return replace(preset, settings=settings, steps=1_004_000, eval_episodes=10, published=published, notes=())
+
+    def make_weighting(self) -> nn.Module:
+        return Harmoniser()

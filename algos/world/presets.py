@@ -1,0 +1,61 @@
+"""What the family's presets have in common."""
+
+from typing import Any
+
+from mbbench.algos.config import Preset
+from mbbench.envs import Task
+from mbbench.envs.catalogue import never
+from mbbench.envs.control_tasks import CONTROL_TASKS, DISTRACTING
+
+# The tasks of "Dream to Control", as in scores/dreamer.json of danijar/dreamer at 56d4d44.
+SUITE = (
+    *("acrobot_swingup", "ball_in_cup_catch", "cartpole_balance", "cartpole_balance_sparse", "cartpole_swingup"),
+    *("cartpole_swingup_sparse", "cheetah_run", "finger_spin", "finger_turn_easy", "finger_turn_hard", "hopper_hop"),
+    *("hopper_stand", "pendulum_swingup", "quadruped_run", "quadruped_walk", "reacher_easy", "reacher_hard"),
+    *("walker_run", "walker_stand", "walker_walk"),
+)
+
+QUICK_MODEL = {
+    **{"deter": 64, "hidden": 64, "width": 64, "vector_width": 64, "vector_depth": 2, "reward_depth": 2},
+    **{"cnn_width": 8, "sequence_length": 16, "model_lr": 3e-3, "kl_scale": 0.1, "observation_scale": 10.0},
+    **{"random_steps": 500, "train_every": 4, "updates": 1},
+}
+QUICK_BEHAVIOUR = {
+    **{"actor_depth": 2, "critic_depth": 2, "continuation_depth": 2, "horizon": 10, "imagination_starts": 64},
+    **{"actor_lr": 1e-3, "critic_lr": 2e-3, "gamma": 0.95, "saturation_penalty": 0.1},
+}
+PROBE_MODEL = {
+    **{"deter": 32, "hidden": 32, "width": 32, "vector_width": 32, "vector_depth": 1, "reward_depth": 1},
+    **{"sequence_length": 5, "batch_size": 32, "model_lr": 5e-3, "random_steps": 300, "train_every": 2},
+}
+PROBE_BEHAVIOUR = {"horizon": 5, "gamma": 0.9, "actor_lr": 3e-3, "critic_lr": 5e-3, "continuation": True}
+
+
+def is_control(task: Task) -> bool:
+    return task.name in CONTROL_TASKS
+
+
+def is_published(task: Task) -> bool:
+    return is_control(task) and not task.name.endswith(DISTRACTING)
+
+
+def may_terminate(task: Task) -> bool:
+    return task.terminated is not never
+
+
+def for_termination(task: Task) -> dict[str, Any]:
+    """Without these, the model would not know of terminals, or would seldom be shown one."""
+    return {"continuation": True, "prioritize_ends": True} if may_terminate(task) else {}
+
+
+def quick(task: Task, settings: dict[str, Any]) -> Preset:
+    if not is_control(task):
+        return Preset(settings, steps=20_000, eval_every=2000, eval_episodes=3)
+    # Shadows and reflections take six times as long as the rest of a frame on a CPU.
+    env = {"kwargs": {"plain": True}} if task.obs == "pixels" else {}
+    return Preset(settings, steps=60_000, eval_every=5000, eval_episodes=3, action_repeat=4, env=env)
+
+
+def state_notes(task: Task) -> tuple[str, ...]:
+    published = is_published(task) and task.obs == "state"
+    return ("the published curves are from pixels: add --obs pixels to be compared with them",) if published else ()
