@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from mbbench.analysis import tables, text
 from mbbench.analysis.across_tasks import across_tasks
-from mbbench.analysis.curve_plots import learning_curves, wall_clock_curves
+from mbbench.analysis.curve_plots import learning_curves, loss_weight_curves, wall_clock_curves
 from mbbench.analysis.data import Curves
 from mbbench.analysis.scores import score_task, task_table
 from mbbench.analysis.style import looks, rendered
@@ -48,10 +48,12 @@ class Comparison:
         return learning_curves(self._drawn, self._looks, self._random)
 
     def figures(self) -> dict[str, Figure]:
-        """`curves`, `wall_clock` where time was logged, and a figure for each summary across tasks."""
+        """`curves`, `wall_clock` and `loss_weights` where those were logged, and a figure for each summary across tasks."""
         figures = {"curves": self.learning_curves()}
         if timed := wall_clock_curves(self._drawn, self._looks):
             figures["wall_clock"] = timed
+        if weights := loss_weight_curves(self._drawn, self._looks):
+            figures["loss_weights"] = weights
         if self._across:
             from mbbench.analysis.aggregate_plots import aggregate_figures  # rliable's plots import pyplot
 

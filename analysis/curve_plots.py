@@ -52,6 +52,17 @@ def wall_clock_curves(curves: Curves, looks: Mapping[str, Look]) -> Figure | Non
     return _grid(timed_curves, looks, f"Wall-clock time ({unit})", lambda _, on_task: _against_time(on_task))
 
 
+def loss_weight_curves(curves: Curves, looks: Mapping[str, Look]) -> Figure | None:
+    """A panel for each term and task, of the runs that learned their loss weights. None if none did."""
+    runs = [
+        replace(run, env=f"{term}, {run.env}", series=series, diverged_at=None)
+        for run in curves.runs
+        for term, series in run.loss_weights.items()
+        if len(series)
+    ]
+    return learning_curves(Curves(runs, quantity="Loss weight"), looks, {}) if runs else None
+
+
 def _against_steps(curves: Curves, random: float | None) -> _Content:
     end = _right_edge(curves)
     bands = {}

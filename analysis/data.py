@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -62,6 +63,10 @@ class Run(Curve):
     """What runs must share to be seeds of one experiment. Empty for other codebases' logs."""
     departures: Mapping[str, Any] = field(default_factory=dict)
     provenance: Sequence[Mapping[str, Any]] = ()
+    loss_weights: Mapping[str, Series] = field(default_factory=dict)
+    """By term, where the run learned them."""
+    videos: Mapping[str, tuple[int, Path]] = field(default_factory=dict)
+    """The latest of each kind, with its step."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
@@ -40,6 +41,7 @@ def page(
         normalisation=comparison.normalisation,
         scales=_scale_rows(comparison),
         experiments=list(_experiments([run for run in (own + references).runs if not run.published])),
+        videos=list(_videos(own.runs)),
         references=list(_references(references)),
         versions=", ".join([f"mbbench {__version__}", *(f"{n} {version(n)}" for n in ("numpy", "scipy", "pandas"))]),
     )
@@ -52,6 +54,16 @@ def _few(names: Sequence[str], noun: str) -> str:
 def _embedded(png: bytes) -> dict[str, Any]:
     """Shown at a fixed size per inch, so that text is as large in one figure as in the next."""
     return {"data": base64.b64encode(png).decode(), "width": round(int.from_bytes(png[16:20]) / _DPI * 105)}
+
+
+def _videos(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    """Of each experiment's first seed that has any, so that the page stays small and no seed is picked by its looks."""
+    for seeds in grouped((run for run in runs if run.videos), lambda run: (run.algo, run.env)).values():
+        run, clips = seeds[0], []
+        for name, (step, path) in run.videos.items():
+            with suppress(OSError):  # a run under way replaces its videos
+                clips.append({"name": name, "step": step, "data": base64.b64encode(path.read_bytes()).decode()})
+        yield {"title": f"{run.algo} on {run.env}, seed {run.seed}", "clips": clips}
 
 
 def _scale_rows(comparison: Comparison) -> tables.Rows:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from mbbench.algos.networks import ACTIVATIONS, MLP, Linear, glorot_uniform
 from mbbench.algos.world.config import WorldConfig
+from mbbench.algos.world.convolution import Conv
 from mbbench.errors import InputError
 
 # Image size: the encoder's (kernel, stride) pairs, and the decoder's kernels. 40 is the Donkey Car variant's.
@@ -48,28 +48,6 @@ class Apply(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.function(x)
-
-
-class Conv(nn.Module):
-    """A convolution, or with `up` a transposed one, that draws its Glorot weights from the run's generator."""
-
-    def __init__(
-        self, channels: tuple[int, int], kernel: int, stride: int, rng: torch.Generator, pad: int = 0, up: bool = False
-    ) -> None:
-        super().__init__()
-        weight = torch.empty(*(channels if up else channels[::-1]), kernel, kernel, device=rng.device)
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(weight, generator=rng))
-        self.bias: Tensor | None = nn.Parameter(weight.new_zeros(channels[1]))
-        self.stride, self.pad, self.up = stride, pad, up
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.up:
-            return F.conv2d(x, self.weight, self.bias, self.stride, self.pad)
-        if x.shape[-1] == 1 and not self.pad and self.bias is not None:  # one pixel in: a plain matrix product
-            pixels = (x.flatten(1) @ self.weight.permute(0, 2, 3, 1).flatten(1)).unflatten(1, (-1, len(self.bias)))
-            return (pixels + self.bias).unflatten(1, self.weight.shape[2:]).permute(0, 3, 1, 2)
-        extra = self.weight.shape[-1] % 2 if self.pad else 0  # a padded one doubles the size
-        return F.conv_transpose2d(x, self.weight, self.bias, self.stride, self.pad, extra)
 
 
 def _encoder(*layers: nn.Module) -> nn.Module:

@@ -82,9 +82,10 @@ class WorldModel(nn.Module):
         if self.bonus:
             bonus = self.bonus(states, rewards)
             rewards, metrics["bonus"] = rewards[: len(bonus)] + bonus, bonus.mean()
+        errors = self.decode(states) - inputs
         floor = (config.free_nats, config.free_nats_per_step, config.kl_balance)
         losses = {
-            "observation": 0.5 * F.mse_loss(self.decode(states), inputs, reduction="sum") / batch.reward.numel(),
+            "observation": 0.5 * errors.square().sum() / batch.reward.numel(),
             "reward": 0.5 * F.mse_loss(self.reward(states[: len(rewards)]), rewards),
             "kl": kl_loss(self.rssm.latent, posteriors, priors, *floor),
         }

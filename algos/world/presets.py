@@ -17,7 +17,14 @@ SUITE = (
 
 QUICK_MODEL = {
     **{"deter": 64, "hidden": 64, "width": 64, "vector_width": 64, "vector_depth": 2, "reward_depth": 2},
-    **{"cnn_width": 8, "sequence_length": 16, "model_lr": 3e-3, "kl_scale": 0.1, "observation_scale": 10.0},
+    **{
+        "cnn_width": 8,
+        "cnn_activation": "relu",
+        "sequence_length": 16,
+        "model_lr": 3e-3,
+        "kl_scale": 0.1,
+        "observation_scale": 10.0,
+    },
     **{"random_steps": 500, "train_every": 4, "updates": 1},
 }
 QUICK_BEHAVIOUR = {

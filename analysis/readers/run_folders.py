@@ -1,6 +1,7 @@
 """mbbench's own run folders."""
 
 import io
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,6 +48,8 @@ def read_run(folder: RunFolder, metric: str = "return") -> Run:
         settings=record.identity(),
         departures=({} if record.preset == "paper" else {"preset": record.preset}) | record.departures,
         provenance=record.segments,
+        loss_weights=_loss_weights(folder.metrics),
+        videos={name: max(by_step.items()) for name, by_step in folder.videos().items()},
     )
     if metric == "return":
         return run
@@ -59,6 +62,15 @@ def read_run(folder: RunFolder, metric: str = "return") -> Run:
 def logged_metrics(folder: RunFolder) -> list[str]:
     names = ["return", TRAINING_RETURN, *_table(folder.curve), *_table(folder.metrics)]
     return [name for name in dict.fromkeys(names) if name != "env_step"]
+
+
+def _loss_weights(path: Path) -> dict[str, Series]:
+    """Most runs have none, so the header is looked at first. Damaged metrics are no reason to lose a curve."""
+    with suppress(OSError, InputError), path.open("rb") as file:
+        if b",weight_" in file.readline():
+            table = _table(path)
+            return {c.removeprefix("weight_"): _series(table, c) for c in table if c.startswith("weight_")}
+    return {}
 
 
 def _table(path: Path) -> pd.DataFrame:

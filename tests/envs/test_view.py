@@ -52,7 +52,7 @@ def test_observations_are_copies():
 @pytest.mark.parametrize(
     ("actions", "observations", "message"),
     [
-        (spaces.Discrete(2), None, "continuous Box"),
+        (spaces.MultiDiscrete([2, 2]), None, "continuous Box or Discrete"),
         (spaces.Box(-np.inf, 1, (1,)), None, "unbounded"),
         (spaces.Box(-1, 1, (1,)), spaces.Box(0, 255, (8, 8, 3), np.uint8), "images"),
         (spaces.Box(-1, 1, (1,)), spaces.Sequence(spaces.Discrete(2)), "no fixed size"),

@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from mbbench import Sweep
@@ -19,6 +20,12 @@ ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 
 _SAC = {"width": 16, "batch_size": 16, "random_steps": 20, "updates_per_step": 2, "buffer_size": 70}
+_WORLD = {
+    **{"deter": 8, "hidden": 8, "latents": 3, "width": 8, "vector_width": 8, "vector_depth": 1, "reward_depth": 1},
+    **{"cnn_width": 2, "batch_size": 4, "sequence_length": 5, "free_nats": 0, "buffer_size": 70},
+    **{"random_steps": 20, "pretrain": 2, "train_every": 8, "updates": 1, "env.time_limit": 17},
+}
+_DREAMER = {**_WORLD, "actor_depth": 1, "critic_depth": 1, "continuation_depth": 1, "horizon": 3}
 # Settings with which every part of an algorithm is at work within 100 steps. Each registered one needs an entry.
 TINY = {
     "sac": _SAC,
@@ -42,6 +49,10 @@ TINY = {
         **{"random_steps": 20, "refit_every": 10, "members": 2, "particles": 4, "model_width": 16, "model_passes": 2},
         **{"horizon": 3, "population": 12, "elites": 3, "iterations": 2, "buffer_size": 70},
     },
+    "planet": {**_WORLD, "horizon": 2, "population": 8, "elites": 3, "iterations": 2},
+    "dreamer": _DREAMER,
+    "dreamerv2": {**_DREAMER, "classes": 4, "target_every": 3},
+    "harmonydream": {**_DREAMER, "classes": 4, "target_every": 3},
     "toys:Walker": {},
 }
 
@@ -52,15 +63,15 @@ def record_for(algo, env="InvertedPendulum", tiny=True, set=(), **options):
     return record
 
 
-def agent_for(algo, env="InvertedPendulum", device=CPU, tiny=True, compile=False, **settings):
+def agent_for(algo, env="InvertedPendulum", device=CPU, tiny=True, compile=False, obs=None, **settings):
     """An agent and its environment."""
-    return build(record_for(algo, env, tiny, settings), torch.device(device), compile, Turn())
+    return build(record_for(algo, env, tiny, settings, obs=obs), torch.device(device), compile, Turn())
 
 
-def agent_on_meta(algo, env="Hopper"):
+def agent_on_meta(algo, env="Hopper", obs=None, **settings):
     from mbbench.algos.registry import load_algorithm
 
-    record, agent_type = record_for(algo, env), load_algorithm(algo).agent_type
+    record, agent_type = record_for(algo, env, set=settings, obs=obs), load_algorithm(algo).agent_type
     view = task_of(record).make()
     context = Context(task_of(record), view, torch.device("meta"), seed=0)
     return agent_type(agent_type.config_type(**record.config), context)
@@ -77,6 +88,20 @@ def play(agent, env, steps, learn=True):
         if episode.over:
             episode = Episode(env, episode.seed + 1)
     return transitions, metrics
+
+
+def filled(algo, env="toys:Drift-v0", steps=60, **settings):
+    """A world-model agent that has seen some episodes and holds a batch of them, but has learned nothing."""
+    agent, view = agent_for(algo, env, **{"random_steps": steps, **settings})
+    play(agent, view, steps, learn=False)
+    agent.replay.sample(into=agent.batch)
+    return agent
+
+
+def reseeded(agent, work, *arguments):
+    """`work` with the same noise every time."""
+    agent.context.rng.manual_seed(0)
+    return work(*arguments)
 
 
 def run_loop(path, record, stop_at=None, device=CPU, checkpoint_every=60.0, turn=None, on_step=None):
@@ -115,6 +140,8 @@ def as_bytes(tree):
         return {key: as_bytes(value) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
         return [as_bytes(value) for value in tree]
+    if isinstance(tree, np.ndarray):
+        return tree.tobytes()
     return tree.detach().cpu().numpy().tobytes() if isinstance(tree, torch.Tensor) else tree
 
 

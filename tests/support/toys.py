@@ -43,9 +43,73 @@ class Unrepeatable(Drift):
         return random.SystemRandom().gauss(0, 1)
 
 
+class Painted(Drift):
+    """Draws the point as a red column, on a frame of 24 by 32."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def render(self):
+        frame = np.zeros((24, 32, 3), np.uint8)
+        frame[:, int(np.clip(16 + 10 * self.state[0], 0, 31)), 0] = 255
+        return frame
+
+
+class OneClient(Drift):
+    """Like a driving simulator, it refuses a second connection."""
+
+    connected = False
+
+    def __init__(self):
+        super().__init__()
+        assert not OneClient.connected, "the simulator has a client already"
+        OneClient.connected = True
+
+    def close(self):
+        OneClient.connected = False
+
+
+class Counter(gym.Env):
+    """The observation and the reward count the steps, and the observation repeats the action. It may terminate."""
+
+    def __init__(self, terminates_at=None):
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float32)
+        self.action_space, self.terminates_at = gym.spaces.Box(-1, 1, (1,), np.float32), terminates_at
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return np.zeros(2), {}
+
+    def step(self, action):
+        self.count += 1
+        return np.array([self.count, action[0]]), self.count, self.count == self.terminates_at, False, {}
+
+
+class Doors(gym.Env):
+    """Of three doors, numbered from 5, the one that is shown pays."""
+
+    def __init__(self):
+        self.observation_space, self.action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(3, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = self.np_random.integers(3)
+        return self.shown, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        reward = float(action - 5 == self.shown)
+        return self.reset()[0], reward, False, False, {}
+
+
 if "Drift-v0" not in gym.registry:
     gym.register("Drift-v0", Drift, max_episode_steps=17)
     gym.register("Unrepeatable-v0", Unrepeatable, max_episode_steps=17)
+    for toy in (Painted, OneClient, Counter, Doors):
+        gym.register(f"{toy.__name__}-v0", toy, max_episode_steps=17)
     gym.register("Endless-v0", Drift)
 
 
