@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow test-slurm lint bench bench-gpu
+.PHONY: install demo test test-slow test-slurm lint parity bench bench-gpu
 
 install: $(VENV)/.installed
 
@@ -30,9 +31,17 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt stable-baselines3
-	$(BIN)/python benchmarks/sac_update.py
+$(PEERS)/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	$(PEERS)/bin/python -m pip install --quiet --no-deps mbrl==0.2.0
+	touch $@
+
+parity: $(PEERS)/.installed
+	$(PEERS)/bin/python -m pytest benchmarks/peers -o pythonpath='. benchmarks benchmarks/peers'
+
+bench: install $(PEERS)/.installed
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python
 	$(BIN)/python benchmarks/status.py
 
 bench-gpu: install

@@ -48,7 +48,7 @@ class Comparison:
         return learning_curves(self._drawn, self._looks, self._random)
 
     def figures(self) -> dict[str, Figure]:
-        """`curves`, `wall_clock` and `loss_weights` where those were logged, and a figure for each summary across tasks."""
+        """`curves`, `wall_clock` and `loss_weights` where those were logged, and each summary across tasks."""
         figures = {"curves": self.learning_curves()}
         if timed := wall_clock_curves(self._drawn, self._looks):
             figures["wall_clock"] = timed

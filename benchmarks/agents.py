@@ -11,13 +11,21 @@ from mbbench.sweeps.loop import build
 from mbbench.sweeps.plan import plan
 
 
-def warmed_up(algo: str, task: str, device: str = "cpu", compile: bool = False) -> Any:
-    """An agent with the paper's settings that has observed 2,000 random steps."""
-    (record,) = plan(mbbench.Sweep(algos=[algo], envs=[task]))
+def warmed_up(
+    algo: str,
+    task: str,
+    device: str = "cpu",
+    compile: bool = False,
+    steps: int = 2000,
+    obs: str = "state",
+    **settings: Any,
+) -> Any:
+    """An agent with the paper's settings that has observed some random steps."""
+    (record,) = plan(mbbench.Sweep(algos=[algo], envs=[task], obs=obs, set=settings))
     agent, env = build(record, torch.device(device), compile, Turn())
     episode = Episode(env, seed=0)
-    for _ in range(2000):
-        agent.observe(episode.step(env.action_space.sample()))
+    for _ in range(steps):
+        agent.observe(episode.step(agent.context.random_action()))
         if episode.over:
             episode = Episode(env, episode.seed + 1)
     return agent

@@ -63,7 +63,8 @@ class Control(gym.Env[Array, Array]):
         if self._camera_name not in [*range(len(names)), *names]:
             raise unknown("camera", str(camera), names, f"Or give its number, below {len(names)}.")
         self._camera: Camera | None = None
-        self._distracting, self._background, self._steps = distracting, None, 0
+        self._background: Background | None = None
+        self._distracting, self._steps = distracting, 0
         if distracting:  # the floor would hide most of the background
             floors = (self._model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (self._model.geom_bodyid == 0)
             self._model.geom_group[floors] = 5

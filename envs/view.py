@@ -64,7 +64,7 @@ class AgentView(gym.Wrapper[Array, Array, Any, Any]):
             steps += 1
         return self._see(obs), total, bool(terminated), bool(truncated), {**info, "env_steps": steps}
 
-    def _native(self, action: Array) -> Array | int:
+    def _native(self, action: Array) -> Any:
         if self.discrete:
             return self._first_choice + int(np.argmax(action))
         scaled = np.reshape(self.action_middle + self.action_radius * action, self._low.shape)

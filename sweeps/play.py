@@ -39,7 +39,7 @@ def play(
     frames: list[Array] = []
     env, shoot = _with_camera(agent.context.task, size) if video else (agent.context.task.make(), None)
     with env:
-        returns = [_episode(agent, env, seed, lambda obs: shoot and frames.append(shoot(obs)))]
+        returns = [_episode(agent, env, seed, lambda obs: frames.append(shoot(obs)) if shoot else None)]
         returns += [_episode(agent, env, seed + index, lambda obs: None) for index in range(1, episodes)]
     if video:
         write_video(Path(video), np.stack(frames), frame_rate(env))

@@ -40,6 +40,6 @@ def tuned(device: torch.device, threads: int, deterministic: bool = False) -> It
 def keep_freed_memory() -> None:
     """Stops glibc from handing every large temporary back to the system, only to fault it in again."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt(trim_threshold, 128 << 20)
-        mallopt(mmap_threshold, 16 << 20)
+        trim_threshold, most_mappings = -1, -4
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(most_mappings, 0)  # the size above which it maps cannot be raised past 32 MB

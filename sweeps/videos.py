@@ -45,7 +45,8 @@ def _mp4(frames: Array, rate: float) -> bytes:
     source = f"-f rawvideo -pix_fmt rgb24 -s {frames.shape[2]}x{frames.shape[1]} -r {rate} -i -"
     playable = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"
     with tempfile.TemporaryDirectory() as folder:
-        command = ["ffmpeg", "-v", "error", *source.split(), *playable.split(), file := Path(folder, "video.mp4")]
+        file = Path(folder, "video.mp4")
+        command = ["ffmpeg", "-v", "error", *source.split(), *playable.split(), str(file)]
         if (done := subprocess.run(command, input=frames.tobytes(), capture_output=True)).returncode:
             raise InputError(f"ffmpeg failed: {done.stderr.decode(errors='replace').strip()}")
         return file.read_bytes()

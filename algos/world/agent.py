@@ -166,8 +166,7 @@ class WorldModelAgent(Agent):
         model = self.model
         inputs = model.preprocess(obs.to(self._obs.dtype)[None])
         states, _ = model.rssm.observe(model.encode(inputs), torch.zeros_like(actions[:1]), None, mode=True)
-        predicted = model.decode(model.rssm.roll_out(states[0], actions, mode=True))
-        return 255 * (predicted + 0.5).clamp(0, 1) if self.context.pixels else predicted
+        return model.postprocess(model.decode(model.rssm.roll_out(states[0], actions, mode=True)))
 
     def videos(self) -> dict[str, Array]:
         if not self.context.pixels or self.since_burst is None:

@@ -88,7 +88,7 @@ class Behaviour(nn.Module, ABC):
         if self.target_weights is not None:
             due = self.updates % self.config.target_every == 0
             self.target_weights.copy_(self.optimisers["critic"].flat.where(due, self.target_weights))
-        self.updates += 1
+        self.updates.add_(1)
         metrics["imagined_reward"] = dream.rewards[1:].mean()
         return {name: value.detach() for name, value in metrics.items()}
 

@@ -24,7 +24,7 @@ class VideoBonus(nn.Module):
         points = (states.unfold(0, BONUS_WINDOW, 1).mean(-1) @ self.projection).float()
         flat, places = points.flatten(0, 1), torch.arange(BONUS_QUEUE, device=states.device)
         self.queue.index_copy_(0, (self.pushed + places[: len(flat)]) % BONUS_QUEUE, flat)
-        self.pushed += len(flat)
+        self.pushed.add_(len(flat))
         distances = torch.cdist(flat, self.queue).where(places < self.pushed, torch.inf)
         bonus = distances.topk(min(_NEIGHBOURS, len(flat)), largest=False).values.mean(-1)
         self.mean_distance.lerp_(bonus.mean(), _RATE)

@@ -41,6 +41,8 @@ class WorldConfig(Config):
     vector_width: PositiveInt = 400
     """Units in each layer of the vector encoder and decoder."""
     vector_depth: PositiveInt = 4
+    symlog: bool = False
+    """Whether state vectors are compressed by sign(x) log(1 + |x|), as in DreamerV3."""
     width: PositiveInt = 400
     """Units in each hidden layer of the heads, the actor and the critic."""
     reward_depth: PositiveInt = 4

@@ -56,10 +56,16 @@ class WorldModel(nn.Module):
     def preprocess(self, obs: Tensor) -> Tensor:
         """Pixels go to [-0.5, 0.5]. Training and acting both come through here."""
         if not self.context.pixels:
-            return obs
+            return obs.sign() * obs.abs().log1p() if self.config.symlog else obs
         if (bits := self.config.bits) == 8:
             return (obs / 255).sub_(0.5)
         return self.context.rand(*obs.shape).add_(obs >> (8 - bits)).div_(2**bits).sub_(0.5)
+
+    def postprocess(self, decoded: Tensor) -> Tensor:
+        """Back in the observation's own units."""
+        if self.context.pixels:
+            return 255 * (decoded + 0.5).clamp(0, 1)
+        return decoded.sign() * decoded.abs().expm1() if self.config.symlog else decoded
 
     def encode(self, inputs: Tensor) -> Tensor:
         return self.encoder(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
@@ -103,10 +109,10 @@ class WorldModel(nn.Module):
 
         The model sees the first five frames, and after them only the actions. Mid-grey is no error.
         """
-        seen, truth = slice(SHOWN_FRAMES), batch.obs / 255
+        seen, truth = slice(SHOWN_FRAMES), batch.obs.float()
         embeddings = self.encode(self.preprocess(batch.obs[seen]))
         filtered, _ = self.rssm.observe(embeddings, batch.action[seen], batch.first[seen])
         states = torch.cat([filtered, self.rssm.roll_out(filtered[-1], batch.action[SHOWN_FRAMES:])])
-        model = (self.decode(states) + 0.5).clamp(0, 1)
-        video = torch.cat([truth, model, (model - truth + 1) / 2], dim=2).transpose(1, 2).flatten(2, 3)
-        return (255 * video).round().to(torch.uint8)
+        model = self.postprocess(self.decode(states))
+        video = torch.cat([truth, model, (model - truth + 255) / 2], dim=2).transpose(1, 2).flatten(2, 3)
+        return video.round().to(torch.uint8)

@@ -72,7 +72,8 @@ class EpisodeReplay:
         for sequence, numbers in zip(rows, draws.tolist(), strict=True):
             filled = 0
             while filled < steps:
-                start, length = self._window(*numbers[filled], most=steps - filled)
+                which, where = numbers[filled]
+                start, length = self._window(which, where, most=steps - filled)
                 self.rows.read(start, sequence[filled : filled + length])["first"][0] = 1
                 filled += length
         for name, tensor in into._asdict().items():

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -63,7 +62,7 @@ def test_names():
 
 @pytest.mark.parametrize("algo", ["sac", "mbpo"])
 def test_state_based_agents_take_its_tasks(algo):
-    assert "critic_loss" in play(*agent_for(algo, "walker_walk"), 40)[1][-1]
+    assert "critic_loss" in play(*agent_for(algo, "walker_walk", **{"env.time_limit": 10}), 40)[1][-1]
 
 
 def test_frames_are_dm_controls_own_from_the_published_cameras():
@@ -128,7 +127,7 @@ def test_without_a_back_end_the_launch_names_the_package_and_writes_nothing(tmp_
     done = python(code, MUJOCO_GL="disable")
     assert done.returncode == 2
     assert "Unset MUJOCO_GL=disable, or on Debian `apt-get install libosmesa6`" in done.stderr
-    assert not os.listdir(tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_node_without_egl_falls_back_though_the_launcher_chose_it():

@@ -35,7 +35,7 @@ def test_an_image_is_taken_from_a_dict_if_there_is_just_one():
     image, vector = spaces.Box(0, 255, (8, 8, 3), np.uint8), spaces.Box(-1, 1, (2,))
     assert own_image(spaces.Dict(front=image, speed=vector))({"front": 1, "speed": 2}) == 1
     assert own_image(spaces.Dict(speed=vector)) is None
-    with pytest.raises(InputError, match="back, front"):
+    with pytest.raises(InputError, match="several images"):
         own_image(spaces.Dict(front=image, back=image))
 
 

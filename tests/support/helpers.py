@@ -24,6 +24,7 @@ _WORLD = {
     **{"deter": 8, "hidden": 8, "latents": 3, "width": 8, "vector_width": 8, "vector_depth": 1, "reward_depth": 1},
     **{"cnn_width": 2, "batch_size": 4, "sequence_length": 5, "free_nats": 0, "buffer_size": 70},
     **{"random_steps": 20, "pretrain": 2, "train_every": 8, "updates": 1, "env.time_limit": 17},
+    "reward_transform": "identity",
 }
 _DREAMER = {**_WORLD, "actor_depth": 1, "critic_depth": 1, "continuation_depth": 1, "horizon": 3}
 # Settings with which every part of an algorithm is at work within 100 steps. Each registered one needs an entry.

@@ -21,6 +21,7 @@ def by_hand(agent, second, skipped=0, values=(10.0, 20, 30, 40)):
     """Losses of four states with given rewards, values and discounts, after `skipped` that must not count."""
     column = lambda *numbers: tensor([0.3] * skipped + list(numbers))[:, None]  # noqa: E731
     behaviour, steps = agent.behaviour, 3 + skipped
+    behaviour.config = behaviour.config.model_copy(update={"return_lambda": 0.75})
     behaviour.values = lambda critic, states: states[None, ..., 0]
     zeros = torch.zeros(steps, 1, 2)
     actions = zeros[..., :1]
@@ -54,9 +55,9 @@ def test_reinforce_scores_an_action_by_the_next_return_less_the_slow_value():
 def test_entropy_is_rewarded():
     with_entropy = by_hand(filled("dreamerv2", entropy_scale=2), 0.8)["actor"].item()
     assert with_entropy == pytest.approx(-21.25 - 2 * 0.685978 * 1.9 / 2)
-    agent = filled("dreamer", include_start=True, temperature=2, return_lambda=0.75)
+    agent = filled("dreamer", include_start=True, temperature=2)
     bonus = -2 * agent.behaviour.policy.log_density(torch.zeros(2), torch.zeros(1)).item()
-    plain = by_hand(filled("dreamer", include_start=True, return_lambda=0.75), 0)["actor"].item()
+    plain = by_hand(filled("dreamer", include_start=True), 0)["actor"].item()
     assert by_hand(agent, 0)["actor"].item() == pytest.approx(plain - 0.9 * bonus / 3)  # none after the terminal
 
 

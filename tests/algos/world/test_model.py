@@ -51,6 +51,12 @@ def test_errors_are_halved_summed_over_pixels_and_have_no_constant():
         assert total.item() == pytest.approx(2 * expected + 50 * error + 0.5 * metrics["kl"].item(), rel=1e-4)
 
 
+def test_symlog_compresses_vectors_and_predictions_undo_it():
+    model, obs = filled("dreamerv2", symlog=True).model, torch.tensor([1 - math.e**2, 0, 1e-3])
+    assert model.preprocess(obs).tolist() == pytest.approx([-2, 0, 1e-3], rel=1e-3)
+    torch.testing.assert_close(model.postprocess(model.preprocess(obs)), obs)
+
+
 def test_the_reward_transform_changes_the_target():
     agent = filled("dreamerv2", "toys:Counter-v0", reward_transform="tanh")
     agent.model.reward = lambda states: agent.batch.reward.tanh()
