@@ -95,7 +95,7 @@ class DreamerBehaviour(Behaviour):
         return losses, metrics | {"value": values.mean()}
 
 
-_QUICK = {**presets.QUICK_MODEL, **presets.QUICK_BEHAVIOUR, "latents": 8, "batch_size": 16, "free_nats": 1.0}
+_QUICK = {**presets.QUICK_MODEL, **presets.QUICK_BEHAVIOUR, "latents": 8, "free_nats": 1.0}
 # The defaults of AaltoVision/donkeycar-dreamer at bb791e4. Its squared errors lack the half, so their weights double.
 _DONKEY = {
     **{"hidden": 300, "width": 300, "vector_width": 1024, "vector_depth": 2, "adam": "torch", "adam_eps": 1e-8},
@@ -115,7 +115,7 @@ class Dreamer(ImaginationAgent):
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:
         if name == "quick":
-            return presets.quick(task, _QUICK | presets.for_termination(task))
+            return presets.quick(task, _QUICK | presets.for_termination(task), decisions=6000)
         if name == "donkey":
             simulator = {"kwargs": {"conf": {"max_cte": 4}}} if task.gym_id.startswith("donkey-") else {}
             return Preset(_DONKEY, steps=50_000, eval_every=5000, obs="pixels", env=_DONKEY_VIEW | simulator)

@@ -51,7 +51,7 @@ class DreamerV2Behaviour(Behaviour):
 _QUICK = {
     **presets.QUICK_MODEL,
     **presets.QUICK_BEHAVIOUR,
-    **{"latents": 16, "classes": 8, "entropy_scale": 3e-3, "target_every": 10},
+    **{"latents": 16, "classes": 8, "entropy_scale": 0.1, "target_every": 5},
 }
 # The `defaults` of the authors' configs.yaml, which is what a task outside their benchmarks gets there.
 _ELSEWHERE = {
@@ -71,7 +71,7 @@ class DreamerV2(ImaginationAgent):
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:
         if name == "quick":
-            return presets.quick(task, _QUICK | presets.for_termination(task))
+            return presets.quick(task, _QUICK | presets.for_termination(task), decisions=10_000)
         if not presets.is_control(task):
             return Preset(_ELSEWHERE, steps=1_000_000, eval_every=20_000)
         return Preset(

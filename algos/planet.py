@@ -65,7 +65,7 @@ _REPEATS = {
 }
 _QUICK = {
     **presets.QUICK_MODEL,
-    **{"latents": 8, "batch_size": 16, "free_nats": 1.0, "horizon": 10, "population": 64, "elites": 8, "iterations": 3},
+    **{"latents": 8, "free_nats": 1.0, "horizon": 10, "population": 64, "elites": 8, "iterations": 3},
 }
 _NO_TERMINATION = "PlaNet models no termination, and plans as if every episode went on"
 
@@ -81,7 +81,7 @@ class PlaNet(WorldModelAgent):
     def preset(cls, name: str, task: Task) -> Preset:
         notes = (_NO_TERMINATION,) if presets.may_terminate(task) and not presets.is_control(task) else ()
         if name == "quick":
-            return replace(presets.quick(task, _QUICK), notes=notes)
+            return replace(presets.quick(task, _QUICK, decisions=4000), notes=notes)
         by_domain = {known.split("_")[0]: repeat for known, repeat in _REPEATS.items()}
         repeat = by_domain.get(task.name.split("_")[0], 2) if presets.is_control(task) else 1
         decisions = -(-1000 // repeat)  # an episode of DeepMind Control

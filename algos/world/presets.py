@@ -15,17 +15,22 @@ SUITE = (
     *("walker_run", "walker_stand", "walker_walk"),
 )
 
+# Gaussian heads of deviation 1 make a few small numbers count for little against the KL, hence the large weights.
 QUICK_MODEL = {
     **{"deter": 64, "hidden": 64, "width": 64, "vector_width": 64, "vector_depth": 2, "reward_depth": 2},
+    **{"observation_scale": 100.0, "reward_scale": 10.0, "kl_scale": 0.1, "symlog": True, "model_lr": 3e-3},
+    **{"batch_size": 16, "sequence_length": 16, "random_steps": 250, "train_every": 2, "updates": 1},
+}
+_QUICK_PIXELS = {
     **{
+        "deter": 128,
+        "hidden": 128,
         "cnn_width": 8,
         "cnn_activation": "relu",
-        "sequence_length": 16,
-        "model_lr": 3e-3,
-        "kl_scale": 0.1,
-        "observation_scale": 10.0,
+        "observation_scale": 3.0,
+        "symlog": False,
     },
-    **{"random_steps": 500, "train_every": 4, "updates": 1},
+    **{"model_lr": 2e-3, "batch_size": 12, "sequence_length": 12, "random_steps": 500, "train_every": 4},
 }
 QUICK_BEHAVIOUR = {
     **{"actor_depth": 2, "critic_depth": 2, "continuation_depth": 2, "horizon": 10, "imagination_starts": 64},
@@ -55,12 +60,14 @@ def for_termination(task: Task) -> dict[str, Any]:
     return {"continuation": True, "prioritize_ends": True} if may_terminate(task) else {}
 
 
-def quick(task: Task, settings: dict[str, Any]) -> Preset:
-    if not is_control(task):
-        return Preset(settings, steps=20_000, eval_every=2000, eval_episodes=3)
+def quick(task: Task, settings: dict[str, Any], decisions: int) -> Preset:
+    """From pixels, a run is five times as many decisions."""
+    pixels, repeat = task.obs == "pixels", 8 if is_control(task) else 1
+    steps = decisions * repeat * (5 if pixels else 1)
     # Shadows and reflections take six times as long as the rest of a frame on a CPU.
-    env = {"kwargs": {"plain": True}} if task.obs == "pixels" else {}
-    return Preset(settings, steps=60_000, eval_every=5000, eval_episodes=3, action_repeat=4, env=env)
+    env = {"kwargs": {"plain": True}} if pixels and is_control(task) else {}
+    settings = settings | _QUICK_PIXELS if pixels else settings
+    return Preset(settings, steps, eval_every=steps // 20, eval_episodes=3, action_repeat=repeat, env=env)
 
 
 def state_notes(task: Task) -> tuple[str, ...]:
