@@ -115,7 +115,7 @@ class Dreamer(ImaginationAgent):
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:
         if name == "quick":
-            return presets.quick(task, _QUICK | presets.for_termination(task), decisions=6000)
+            return presets.quick(task, _QUICK | presets.for_termination(task), decisions=5000)
         if name == "donkey":
             simulator = {"kwargs": {"conf": {"max_cte": 4}}} if task.gym_id.startswith("donkey-") else {}
             return Preset(_DONKEY, steps=50_000, eval_every=5000, obs="pixels", env=_DONKEY_VIEW | simulator)

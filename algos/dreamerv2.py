@@ -71,7 +71,7 @@ class DreamerV2(ImaginationAgent):
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:
         if name == "quick":
-            return presets.quick(task, _QUICK | presets.for_termination(task), decisions=10_000)
+            return presets.quick(task, _QUICK | presets.for_termination(task), decisions=7500)
         if not presets.is_control(task):
             return Preset(_ELSEWHERE, steps=1_000_000, eval_every=20_000)
         return Preset(

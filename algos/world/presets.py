@@ -38,9 +38,9 @@ QUICK_BEHAVIOUR = {
 }
 PROBE_MODEL = {
     **{"deter": 32, "hidden": 32, "width": 32, "vector_width": 32, "vector_depth": 1, "reward_depth": 1},
-    **{"sequence_length": 5, "batch_size": 32, "model_lr": 5e-3, "random_steps": 300, "train_every": 2},
+    **{"sequence_length": 4, "batch_size": 32, "model_lr": 5e-3, "random_steps": 300, "train_every": 2},
 }
-PROBE_BEHAVIOUR = {"horizon": 5, "gamma": 0.9, "actor_lr": 3e-3, "critic_lr": 5e-3, "continuation": True}
+PROBE_BEHAVIOUR = {"horizon": 5, "gamma": 0.8, "actor_lr": 2e-3, "critic_lr": 5e-3, "continuation": True}
 
 
 def is_control(task: Task) -> bool:
@@ -61,13 +61,13 @@ def for_termination(task: Task) -> dict[str, Any]:
 
 
 def quick(task: Task, settings: dict[str, Any], decisions: int) -> Preset:
-    """From pixels, a run is five times as many decisions."""
+    """So many `decisions` are enough from state."""
     pixels, repeat = task.obs == "pixels", 8 if is_control(task) else 1
-    steps = decisions * repeat * (5 if pixels else 1)
+    steps = repeat * (50_000 if pixels else decisions)
     # Shadows and reflections take six times as long as the rest of a frame on a CPU.
     env = {"kwargs": {"plain": True}} if pixels and is_control(task) else {}
     settings = settings | _QUICK_PIXELS if pixels else settings
-    return Preset(settings, steps, eval_every=steps // 20, eval_episodes=3, action_repeat=repeat, env=env)
+    return Preset(settings, steps, eval_every=steps // (20 if pixels else 10), eval_episodes=3, action_repeat=repeat, env=env)
 
 
 def state_notes(task: Task) -> tuple[str, ...]:
