@@ -3,7 +3,15 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow test-slurm lint parity bench bench-gpu
+.PHONY: system-packages install demo test test-slow test-slurm lint parity bench bench-gpu
+
+# Mesa draws without a display or a GPU, and ffmpeg writes MP4. Tests of pixels need both of Mesa's back ends.
+SYSTEM_PACKAGES := libegl1 libegl-mesa0 libgl1-mesa-dri libosmesa6 ffmpeg
+
+system-packages:
+	@if ! dpkg --status $(SYSTEM_PACKAGES) > /dev/null 2>&1; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(SYSTEM_PACKAGES); \
+	fi
 
 install: $(VENV)/.installed
 

@@ -1,8 +1,7 @@
 """Measures the mean return of a uniformly random policy on each catalogued task.
 
-    python benchmarks/random_returns.py > analysis/published/random_returns.toml
+python benchmarks/random_returns.py > analysis/published/random_returns.toml
 
-The DeepMind Control tasks need the dm_control package.
 """
 
 import argparse

@@ -67,7 +67,9 @@ def quick(task: Task, settings: dict[str, Any], decisions: int) -> Preset:
     # Shadows and reflections take six times as long as the rest of a frame on a CPU.
     env = {"kwargs": {"plain": True}} if pixels and is_control(task) else {}
     settings = settings | _QUICK_PIXELS if pixels else settings
-    return Preset(settings, steps, eval_every=steps // (20 if pixels else 10), eval_episodes=3, action_repeat=repeat, env=env)
+    return Preset(
+        settings, steps, eval_every=steps // (20 if pixels else 10), eval_episodes=3, action_repeat=repeat, env=env
+    )
 
 
 def state_notes(task: Task) -> tuple[str, ...]:

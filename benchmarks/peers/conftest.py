@@ -9,8 +9,11 @@ _worst = {}
 
 
 class Parity:
-    def __init__(self, name):
-        self.name, self.links, self.gradients = name, {}, {}
+    def __init__(self):
+        self.row, self.links, self.gradients = None, {}, {}
+
+    def between(self, algo, peer, part="all"):
+        self.row = algo, peer, part
 
     def link(self, ours, theirs, arrange=lambda tensor: tensor):
         """Copies the peer's weights into one of ours. `arrange` puts them, or their gradients, into our layout."""
@@ -31,7 +34,7 @@ class Parity:
         ours, theirs = (torch.as_tensor(x).detach().double().flatten() for x in (ours, theirs))
         assert theirs.norm() > 0, what
         error = ((ours - theirs).norm() / theirs.norm()).item()
-        _worst[self.name] = max(_worst.get(self.name, 0), error)
+        _worst[self.row] = max(_worst.get(self.row, 0), error)
         assert error < TOLERANCE, what
 
     def same_gradients(self, loss, parameters, scale=1):
@@ -43,10 +46,10 @@ class Parity:
 
 
 @pytest.fixture
-def parity(request):
+def parity():
     """It notes each gradient as the peer's optimiser receives it."""
     torch.manual_seed(0)
-    found = Parity(request.node.name)
+    found = Parity()
 
     def note(optimiser, *_):
         parameters = [p for group in optimiser.param_groups for p in group["params"]]
@@ -70,6 +73,8 @@ def normal_draws(monkeypatch):
 
 
 def pytest_terminal_summary(terminalreporter):
+    """The rows of results/parity.csv."""
     terminalreporter.section("the largest relative difference in a loss or a gradient")
-    for name, error in _worst.items():
-        terminalreporter.line(f"{error:.1e}  {name}")
+    terminalreporter.line("algo,peer,part,difference")
+    for row, error in _worst.items():
+        terminalreporter.line(",".join([*row, f"{error:.1e}"]))

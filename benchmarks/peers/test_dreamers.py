@@ -68,11 +68,12 @@ def draws(normal_draws, monkeypatch):
     [(1, "state", ""), (1, "pixels", ""), (2, "state", ""), (2, "pixels", ""), (2, "state", "discrete-terminating")],
 )
 def test_with_sheeprl(version, obs, variant, parity, draws, monkeypatch):
+    parity.between(algo := ["dreamer", "dreamerv2"][version - 1], "SheepRL", f"{obs} {variant}".strip())
     # Without free nats, so that the KL has a gradient. Its Dreamer zeroes a window's first action, as DreamerV2 does.
     overrides = ["algo.world_model.kl_free_nats=0", f"algo.world_model.use_continues={bool(variant)}"]
     peer = makers.sheeprl_dreamer(version, obs, *overrides, continuous=not variant)
     settings = {"free_nats": 0, "reset_action": True, "continuation": bool(variant)}
-    agent = warmed_up(["dreamer", "dreamerv2"][version - 1], "walker_walk", steps=0, obs=obs, **settings)
+    agent = warmed_up(algo, "walker_walk", steps=0, obs=obs, **settings)
     if variant:
         agent.context.discrete = True
         agent.build()

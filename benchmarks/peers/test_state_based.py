@@ -28,6 +28,7 @@ def shaken(target):
 
 
 def test_sac_with_stable_baselines3(parity, normal_draws):
+    parity.between("sac", "Stable-Baselines3")
     peer, agent = (
         makers.stable_baselines(learning_rate=0, tau=0, ent_coef="auto_0.3"),
         warmed_up("sac", "Hopper", steps=0),
@@ -56,6 +57,7 @@ def test_redq_with_tianshou(parity, normal_draws, monkeypatch):
     from tianshou.utils.net.common import EnsembleLinear
     from tianshou.utils.torch_utils import policy_within_training_step
 
+    parity.between("redq", "Tianshou")
     peer, agent = makers.tianshou_redq(lr=0, actor_delay=1, log_alpha=-1.0), warmed_up("redq", "Hopper", steps=256)
     shaken(peer.critic_old)
     actor = peer.policy.actor
@@ -85,6 +87,7 @@ def test_the_ensemble_with_mbrl_lib(parity):
     from mbrl.models.util import EnsembleLinearLayer
     from mbrl.types import TransitionBatch
 
+    parity.between("mbpo", "mbrl-lib", "ensemble")
     peer, agent = makers.mbrl_ensemble(), warmed_up("mbpo", "Hopper")
     model, everything, rows = agent.model, agent.replay.rows, agent.replay.sample(7, 256)
 
@@ -120,6 +123,7 @@ def test_a_cem_step_with_mbrl_lib(algo, parity, monkeypatch):
     from mbrl.planning import CEMOptimizer
     from mbrl.util import math
 
+    parity.between(algo, "mbrl-lib", "CEM step")
     clipped, smoothing, bound = algo == "planet", 0.1 * (algo == "pets"), np.ones((12, 3)).tolist()
     peer = CEMOptimizer(1, 0.1, 500, (-np.array(bound)).tolist(), bound, smoothing, "cpu", True, clipped)
     cem, rng = CEM(500, 50, 1, smoothing, clipped), torch.Generator().manual_seed(1)

@@ -46,7 +46,9 @@ def visits(run: Path) -> np.ndarray:
 def main(folder: Path, out: Path) -> None:
     from matplotlib import pyplot as plt
 
-    runs = {label.name: sorted(label.glob("*/seed-*")) for label in sorted(folder.glob("*explorer=*")) if label.is_dir()}
+    runs = {
+        label.name: sorted(label.glob("*/seed-*")) for label in sorted(folder.glob("*explorer=*")) if label.is_dir()
+    }
     runs = {label.partition("explorer=")[2]: seeds for label, seeds in runs.items() if seeds}
     figure, axes = plt.subplots(len(runs), max(map(len, runs.values())), figsize=(7.5, 5.2), layout="constrained")
     rows = [["explorer", "seed", "share_visited"]]

@@ -4,7 +4,6 @@ import pytest
 
 import mbbench
 from mbbench import Sweep
-from mbbench.algos.registry import ALGORITHMS
 
 from helpers import ROOT, rows
 
@@ -16,11 +15,20 @@ def returns(algo, env="InvertedPendulum", **options):
     return [float(row["return"]) for row in rows(run.path / "curve.csv")]
 
 
-@pytest.mark.parametrize("algo", [algo for algo in ALGORITHMS if algo != "pets"])
+@pytest.mark.parametrize("algo", ["sac", "mbpo", "redq", "droq"])
 def test_quick_learns_to_balance_the_pendulum(algo):
     curve = returns(algo)
     assert curve[0] < 200
     assert max(curve[-3:]) == 1000
+
+
+@pytest.mark.parametrize(
+    ("algo", "least"), [("planet", 500), ("dreamer", 800), ("dreamerv2", 800), ("harmonydream", 700)]
+)
+def test_quick_world_models_learn_to_balance_the_cartpole(algo, least):
+    """Random play gets about 330."""
+    curve = returns(algo, "cartpole_balance")
+    assert curve[0] < 400 < least < sum(curve[-3:]) / 3
 
 
 def test_quick_pets_learns_to_swing_the_pendulum_up():

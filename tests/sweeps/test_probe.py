@@ -25,7 +25,8 @@ PLANTED = {
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", [*ALGORITHMS, f"{ROOT}/examples/ddpg.py:DDPG"], ids=lambda algo: algo.split(":")[-1])
 def test_working_agents_pass(algo):
-    assert {result.name: result.outcome for result in mbbench.probe(algo)} == dict.fromkeys(PROBES, "passed")
+    skipped = dict.fromkeys(["termination", "truncation"] * (algo == "planet"), "skipped")
+    assert {result.name: result.outcome for result in mbbench.probe(algo)} == dict.fromkeys(PROBES, "passed") | skipped
 
 
 @pytest.mark.slow

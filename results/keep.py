@@ -1,0 +1,29 @@
+"""Copies a finished sweep's curves and records into a folder of results/, and plots them there."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+import mbbench
+from mbbench.runs import find_runs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=Path, help="the sweep's --out")
+    parser.add_argument("name", help="the folder of results/ that holds its sweep.toml")
+    args = parser.parse_args()
+    target = Path(__file__).parent / args.name
+    for run in find_runs(args.runs):
+        copy = target / run.path.relative_to(args.runs)
+        copy.mkdir(parents=True, exist_ok=True)
+        for name in ("run.json", "curve.csv", "episodes.csv", "metrics.csv"):
+            shutil.copy(run.path / name, copy)
+    # Without published curves, which are not ours to keep.
+    figures = mbbench.compare([run.path for run in find_runs(target)]).figures()
+    for name in figures.keys() & {"curves", "loss_weights"}:
+        figures[name].savefig(target / f"{name}.png", dpi=130)
+
+
+if __name__ == "__main__":
+    main()

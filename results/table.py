@@ -1,0 +1,73 @@
+"""Rewrites the table of results/README.md from the files beside it. Verdicts need the published curves."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+import mbbench
+from mbbench.algos.registry import ALGORITHMS
+from mbbench.runs import RunFolder, find_runs
+
+HERE = Path(__file__).parent
+NOT_RUN = "not run"
+
+
+def probes(algo: str) -> str:
+    rows = pd.read_csv(HERE / "probes.csv").query("algo == @algo")
+    if rows.empty:
+        return NOT_RUN
+    skipped = f"; {rows.skipped.max()} do not apply" if rows.skipped.any() else ""
+    return f"pass on {(rows.failed == 0).sum()} of {len(rows)} seeds, in {rows.cpu_seconds.max()} s at most{skipped}"
+
+
+def parity(algo: str) -> str:
+    rows = pd.read_csv(HERE / "parity.csv").query("algo == @algo")
+    return "; ".join(f"{peer}: {part.difference.max():.0e}" for peer, part in rows.groupby("peer")) or NOT_RUN
+
+
+def as_preset(algo: str, preset: str) -> dict[str, list[RunFolder]]:
+    """The runs with none of the preset's settings changed, by task."""
+    found: dict[str, list[RunFolder]] = {}
+    for run in find_runs(HERE):
+        record = run.record()
+        if (record.algo, record.preset, record.departures) == (
+            algo,
+            preset,
+            {},
+        ) and HERE / "runs" not in run.path.parents:
+            found.setdefault(record.task + ", pixels" * (record.obs == "pixels"), []).append(run)
+    return found
+
+
+def learning(algo: str) -> str:
+    parts = []
+    for task, runs in as_preset(algo, "quick").items():
+        curves = [pd.read_csv(run.curve)["return"] for run in runs]
+        start = sum(curve.iloc[0] for curve in curves) / len(curves)
+        parts.append(f"{task}: {start:.0f} → {', '.join(f'{curve.tail(3).mean():.0f}' for curve in curves)}")
+    return "<br>".join(parts) or NOT_RUN
+
+
+def verdicts(algo: str) -> str:
+    parts = []
+    for task, runs in as_preset(algo, "paper").items():
+        try:
+            (result,) = mbbench.validate([run.path for run in runs]).tasks
+            parts.append(f"{task}: {result.verdict}, over {result.coverage:.0%} of `{result.reference}`")
+        except mbbench.InputError as error:
+            if "MBBENCH_MIRROR" in str(error):
+                raise
+            parts.append(f"{task}: no published curve")
+    return "<br>".join(parts) or NOT_RUN
+
+
+def table() -> str:
+    rows = [["", "Probes", "Parity", "Learns with `quick`", "Verdict, with `paper`"], ["---"] * 5]
+    rows += [[f"`{algo}`", probes(algo), parity(algo), learning(algo), verdicts(algo)] for algo in ALGORITHMS]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+if __name__ == "__main__":
+    page = HERE / "README.md"
+    page.write_text(re.sub(r"(?<=<!-- table.py -->\n)(\|.*\n)*", lambda _: table(), page.read_text()))
