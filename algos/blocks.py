@@ -34,11 +34,13 @@ class Records:
         self._open = np.zeros(self.block, dtype)
         self._digests: dict[int, str] = {}
         self._in_memory: dict[int, Array] = {}
+        self._unread: dict[int, Sealed] = {}
         self._file = tempfile.TemporaryFile(dir=folder) if folder else None  # noqa: SIM115
         if self._file:
             weakref.finalize(self, self._file.close)
 
     def append(self, record: tuple[Any, ...]) -> None:
+        self._read_checkpoint()
         self._open[self.stop % self.block] = record
         self.stop += 1
         if self.stop % self.block == 0:
@@ -47,6 +49,7 @@ class Records:
 
     def read(self, start: int, out: Array) -> Array:
         """Fills `out` with the records from `start` on."""
+        self._read_checkpoint()
         done = 0
         while done < len(out):
             number, offset = divmod(start + done, self.block)
@@ -58,6 +61,12 @@ class Records:
                 os.preadv(self._file.fileno(), [piece.view(np.uint8).data], self._place(number, offset))
             done += len(piece)
         return out
+
+    def _read_checkpoint(self) -> None:
+        """Put off until now, since an agent that is only loaded to act never needs its gigabytes."""
+        while self._unread:
+            sealed = self._unread.pop(number := next(iter(self._unread)))
+            self._seal(number, sealed.read().view(self.dtype), sealed.digest)
 
     def _seal(self, number: int, records: Array, digest: str) -> None:
         self._digests[number] = digest
@@ -83,9 +92,9 @@ class Records:
         return {"start": self.start, "sealed": sealed, "open": self._open[: self.stop % self.block].view(np.uint8)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.start, self._digests, self._in_memory = state["start"], {}, {}
-        for number, sealed in enumerate(state["sealed"], self.start // self.block):
-            self._seal(number, sealed.read().view(self.dtype), sealed.digest)
+        self.start, self._in_memory = state["start"], {}
+        self._unread = dict(enumerate(state["sealed"], self.start // self.block))
+        self._digests = {number: sealed.digest for number, sealed in self._unread.items()}
         rest = state["open"].view(self.dtype)
         self._open[: len(rest)] = rest
         self.stop = self.start + len(state["sealed"]) * self.block + len(rest)

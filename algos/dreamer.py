@@ -83,7 +83,7 @@ class DreamerBehaviour(Behaviour):
 
         first = 0 if config.include_start else 1
         states, rewards, discounts = dream.states[first:], rewards[first:], dream.discounts[first:]
-        weights = reach(discounts) * (1 if config.include_start else dream.discounts[0] > 0)
+        weights = reach(discounts) * (1 if config.include_start else dream.alive)
         values = self.values(self.critic, states)
         returns = lambda_returns(rewards, values.amin(0), discounts, config.return_lambda)
         losses["actor"] = -(weights * returns).mean()

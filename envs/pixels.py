@@ -23,28 +23,53 @@ def own_image(space: spaces.Space[Any]) -> Callable[[Any], Array] | None:
     return (lambda obs: obs[keys[0]]) if keys else None
 
 
-def renderer(env: gym.Env[Any, Any], size: int) -> Callable[[], Array]:
-    """What draws `env` as it stands. MuJoCo draws at `size` directly, and the rest at a size of their own."""
-    inner: Any = env.unwrapped
-    if hasattr(inner, "render_size"):
-        inner.render_size = size
-    if viewer := getattr(inner, "mujoco_renderer", None):
-        rendering.backend()
-        viewer.width = viewer.height = inner.model.vis.global_.offwidth = inner.model.vis.global_.offheight = size
+class Drawn(gym.Wrapper[Any, Any, Any, Any]):
+    """An environment that can `render`. MuJoCo draws at `size` directly, and the rest at a size of their own.
 
-    def draw() -> Array:
-        frame: Any = env.render()
+    Gymnasium's MuJoCo viewer assumes that it is the only one in its process, and a run has two.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], size: int) -> None:
+        super().__init__(env)
+        inner: Any = env.unwrapped
+        if hasattr(inner, "render_size"):
+            inner.render_size = size
+        self._viewer = self._open_viewer(inner, size) if hasattr(inner, "mujoco_renderer") else None
+
+    @staticmethod
+    def _open_viewer(env: Any, size: int) -> Any:
+        import mujoco
+
+        rendering.backend()
+        renderer, screen = env.mujoco_renderer, env.model.vis.global_
+        renderer.width = renderer.height = screen.offwidth = screen.offheight = size
+        if renderer.camera_id == -1:  # the free camera stands still while the body walks out of the picture
+            renderer.camera_id = mujoco.mj_name2id(env.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+        # A free camera aims at wherever the bodies are when it first draws, which must not depend on the episode.
+        mujoco.mj_forward(env.model, env.data)
+        renderer.render("rgb_array")
+        return renderer.viewer
+
+    def render(self) -> Any:
+        if self._viewer:
+            self._viewer.make_context_current()
+        frame: Any = self.env.render()
         if not isinstance(frame, np.ndarray) or frame.dtype != np.uint8:
             raise InputError("its `render` gives no uint8 image with render_mode='rgb_array'")
         return frame
 
-    return draw
+    def close(self) -> None:
+        if self._viewer:  # left to the garbage collector, it would free the buffers of whichever context is current
+            self._viewer.make_context_current()
+            self._viewer.con.free()
+            self._viewer = None
+        super().close()
 
 
 class Eye:
     """Turns an observation into a (size, size, channels) image: it crops, then resizes, then drops the colour."""
 
-    def __init__(self, source: Callable[[Any], Array], size: int, crop: tuple[int, ...], grey: bool) -> None:
+    def __init__(self, source: Callable[[Any], Any], size: int, crop: tuple[int, ...], grey: bool) -> None:
         self.source, self.size, self.crop, self.grey = source, size, crop, grey
         self.space = spaces.Box(0, 255, (size, size, 1 if grey else 3), np.uint8)
 

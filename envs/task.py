@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 
 from mbbench.envs.actions import Restricted
-from mbbench.envs.pixels import Eye, own_image, renderer
+from mbbench.envs.pixels import Drawn, Eye, own_image
 from mbbench.envs.view import AgentView
 
 if TYPE_CHECKING:
@@ -52,17 +52,15 @@ class Task:
             return replace(task, terminated=None, reward=None, features=None, absolute=())
         return task if action_repeat == 1 and not task.fixed_actions else replace(task, reward=None)
 
-    def make(self, render: bool = False) -> AgentView:
-        """`render` asks for an environment that can be drawn, even where the agent does not see it."""
-        env = self._make(render)
+    def make(self, render_size: int | None = None) -> AgentView:
+        """With a `render_size`, the environment can be drawn even where the agent does not see it."""
+        env = Drawn(self._make(render=True), render_size) if render_size else self._make(render=False)
         if self.obs == "state":
             return AgentView(env, self.action_repeat)
-        if not (source := own_image(env.observation_space)):
-            if not render:
-                env.close()
-                return self.make(render=True)
-            draw = renderer(env, self.image_size)
-        eye = Eye(source or (lambda obs: draw()), self.image_size, tuple(self.crop), self.grey)
+        if not (source := own_image(env.observation_space)) and not render_size:
+            env.close()
+            return self.make(self.image_size)
+        eye = Eye(source or (lambda obs: env.render()), self.image_size, tuple(self.crop), self.grey)
         return AgentView(env, self.action_repeat, eye)
 
     def _make(self, render: bool) -> gym.Env[Any, Any]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from mbbench.algos.agent import Agent
 from mbbench.envs import Task, rendering
-from mbbench.envs.pixels import renderer
 from mbbench.envs.view import AgentView, Array
 from mbbench.errors import InputError
 from mbbench.sweeps import randomness
@@ -51,14 +50,13 @@ def _with_camera(task: Task, size: int) -> tuple[AgentView, Callable[[Array], Ar
         times = max(1, size // task.image_size)
         return task.make(), lambda obs: obs.repeat(times, 0).repeat(times, 1)
     try:
-        env = task.make(render=True)
-        draw = renderer(env, size)
+        env = task.make(size)
         env.reset(seed=0)
-        draw()
+        env.render()
     except Exception as error:
         cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"cannot film {task.name}: {cause.strip().splitlines()[0]}") from error
-    return env, lambda obs: np.array(draw())
+    return env, lambda obs: np.array(env.render())
 
 
 def _episode(agent: Agent, env: AgentView, seed: int, on_obs: Callable[[Array], object]) -> float:

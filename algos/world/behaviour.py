@@ -29,6 +29,8 @@ class Dream(NamedTuple):
     raw: Tensor
     """The actor's outputs, from which `noise` made the actions."""
     noise: Tensor
+    alive: Tensor | float = 1.0
+    """0 for a trajectory whose first state, a real one, is terminal."""
 
 
 def lambda_returns(rewards: Tensor, values: Tensor, discounts: Tensor, mix: float) -> Tensor:
@@ -106,7 +108,7 @@ class Behaviour(nn.Module, ABC):
             discounts = torch.cat([config.gamma * (1 - terminal[None]), predicted])
         else:
             discounts = torch.full_like(rewards, config.gamma)
-        return Dream(path, rewards, discounts, taken, torch.stack(raws), noises)
+        return Dream(path, rewards, discounts, taken, torch.stack(raws), noises, 1 - terminal)
 
     def values(self, critic: Head, states: Tensor) -> Tensor:
         """As (critics, steps, batch)."""

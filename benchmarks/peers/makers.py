@@ -35,7 +35,9 @@ def tianshou_redq(lr: float = 3e-4, actor_delay: int = 20, log_alpha: float = 0.
         policy=redq.REDQPolicy(actor=actor, action_space=gym.spaces.Box(-1, 1, (3,))),
         critic=continuous.ContinuousCritic(preprocess_net=body, linear_layer=ten, flatten_input=False),
         alpha=sac.AutoAlpha(-1.0, log_alpha, adam),
-        **{"policy_optim": adam, "critic_optim": adam, "actor_delay": actor_delay},
+        policy_optim=adam,
+        critic_optim=adam,
+        actor_delay=actor_delay,
     )
 
 
@@ -45,7 +47,9 @@ def mbrl_ensemble() -> Any:
 
     network = models.GaussianMLP(
         *(14, 12, "cpu"),
-        **{"ensemble_size": 7, "propagation_method": "random_model", "learn_logvar_bounds": True},
+        ensemble_size=7,
+        propagation_method="random_model",
+        learn_logvar_bounds=True,
         activation_fn_cfg={"_target_": "torch.nn.SiLU"},
     )
     return models.OneDTransitionRewardModel(network, normalize=True, normalize_double_precision=True, num_elites=5)

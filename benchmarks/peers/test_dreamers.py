@@ -1,4 +1,4 @@
-"""Dreamer and DreamerV2 beside SheepRL's, at the papers' layer sizes: the model's, the actor's and the critic's loss."""
+"""Dreamer and DreamerV2 beside SheepRL's, at the papers' layer sizes: the losses of model, actor and critic."""
 
 import math
 

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 
@@ -80,13 +81,17 @@ for task, camera in zip(tasks, (0, 2)):
     assert done.stdout.split() == ["True"] * 4, done.stderr
 
 
-def test_two_environments_draw_side_by_side_and_outlive_each_other():
-    task = get_task("cartpole_balance", "pixels")
+@pytest.mark.parametrize("name", ["cartpole_balance", "Reacher"])
+def test_environments_draw_side_by_side_and_outlive_each_other_whatever_they_drew_first(name):
+    task = get_task(name, "pixels")
     with task.make() as one:
         expected = rollout(one, 0, 1)
-        with task.make() as other:
+        with task.make() as other, get_task("PETSCartpole", "pixels").make() as third:
+            other.reset(seed=5), third.reset(seed=0)
             assert np.array_equal(rollout(other, 0, 1), expected)
-            one.reset(seed=0)
+        one.reset(seed=0)
+        del other, third
+        gc.collect()
         assert np.array_equal(rollout(one, 0, 1), expected)
 
 

@@ -47,6 +47,15 @@ def test_any_task_that_renders_gives_frames_that_follow_its_state(name):
     assert np.array_equal(first, again) and not np.array_equal(first, moved)
 
 
+def test_the_camera_follows_a_body_that_travels():
+    with get_task("Hopper", "pixels").make() as env:
+        before, body = env.reset(seed=0)[0], env.unwrapped
+        body.set_state(body.data.qpos + np.eye(6)[0] * 9, body.data.qvel)
+        above_the_floor = np.s_[:20]
+        assert before[above_the_floor].std() > 5
+        assert np.abs(env.render().astype(int) - before)[above_the_floor].mean() < 1
+
+
 def test_a_task_that_cannot_render_is_refused():
     with pytest.raises(InputError, match="render_mode"), pytest.warns(match="render"):
         check_task(get_task("toys:Drift-v0", "pixels"))
