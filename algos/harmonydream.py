@@ -1,7 +1,8 @@
 """HarmonyDream (Ma et al., 2024): DreamerV2 with learned loss weights, as in thuml/HarmonyDream at 0a22e33."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -45,6 +46,8 @@ class Harmoniser(nn.Module):
 class HarmonyDream(DreamerV2):
     config_type = HarmonyDreamConfig
     paper_suite = ()  # its benchmarks need other simulators, or video data
+    # The learned weights leave a latent about a nat, and the delay probe's state is four real numbers.
+    probe_settings: ClassVar[Mapping[str, Any]] = {**DreamerV2.probe_settings, "free_nats": 5.0}
 
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:
