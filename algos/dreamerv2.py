@@ -66,7 +66,13 @@ class DreamerV2(ImaginationAgent):
     config_type: ClassVar[type[Config]] = DreamerV2Config
     paper_suite: ClassVar[tuple[str, ...]] = presets.SUITE
     discrete_actions = True
-    probe_settings: ClassVar[Mapping[str, Any]] = {**presets.PROBE_MODEL, **presets.PROBE_BEHAVIOUR}
+    probe_settings: ClassVar[Mapping[str, Any]] = {
+        **presets.PROBE_MODEL,
+        **presets.PROBE_BEHAVIOUR,
+        # Categorical latents take longer to find a late reward, and the actor must not settle on a bound meanwhile.
+        **{"observation_scale": 10.0, "reward_scale": 30.0, "saturation_penalty": 1.0},
+        **{"random_steps": 600, "pretrain": 150, "sequence_length": 6, "batch_size": 24},
+    }
 
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:

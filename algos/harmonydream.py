@@ -20,6 +20,10 @@ _TERMS = ("observation", "reward", "kl")
 _SCALES = tuple(f"{term}_scale" for term in _TERMS)
 
 
+def _without_scales(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in _SCALES}
+
+
 class HarmonyDreamConfig(DreamerV2Config):
     adam: Literal["tensorflow", "torch"] = "torch"
 
@@ -47,12 +51,12 @@ class HarmonyDream(DreamerV2):
     config_type = HarmonyDreamConfig
     paper_suite = ()  # its benchmarks need other simulators, or video data
     # The learned weights leave a latent about a nat, and the delay probe's state is four real numbers.
-    probe_settings: ClassVar[Mapping[str, Any]] = {**DreamerV2.probe_settings, "free_nats": 5.0}
+    probe_settings: ClassVar[Mapping[str, Any]] = {**_without_scales(DreamerV2.probe_settings), "free_nats": 5.0}
 
     @classmethod
     def preset(cls, name: str, task: Task) -> Preset:
         preset = super().preset(name, task)
-        settings = {key: value for key, value in preset.settings.items() if key not in _SCALES}
+        settings = _without_scales(preset.settings)
         if name == "quick" or not is_control(task):
             return replace(preset, settings=settings)
         settings |= {"deter": 1024, "hidden": 1024} if task.name.endswith(DISTRACTING) else {}
