@@ -50,6 +50,10 @@ def gather(runs: Sequence[Run], reference: Curves, random: float) -> Evidence:
     matching = match(runs, reference, random)
     contrasts = [[one.contrast(*span) for span in _spans(one)] for one in matching.matches]
     evidence = Evidence(runs, reference, random, matching, contrasts, None)
+    ours, theirs = runs[0].protocol.obs, reference.all[0].protocol.obs
+    if ours and theirs and ours != theirs:
+        obstacle = f"The runs learn from {ours} and the reference from {theirs}, which is another problem."
+        return replace(evidence, obstacle=obstacle)
     if not contrasts:
         first = short(matching.first_usable_step)
         obstacle = f"The curves share too few steps: runs must go to about step {first} or further."

@@ -11,6 +11,7 @@ from scipy import stats
 import mbbench
 from mbbench import InputError
 from mbbench.analysis.data import Curves, Run, Series, Summary
+from mbbench.analysis.load import Reading, load
 from mbbench.analysis.published import catalogue
 from mbbench.analysis.published.library import Library
 from mbbench.analysis.verdict import rule
@@ -247,6 +248,16 @@ def test_what_stands_in_the_way_of_a_verdict(learner, names, options, message):
     points = learner(TIGHT, **names)
     with pytest.raises(InputError, match=message):
         mbbench.validate(points, **(options | {"against": points} if "against" in options else options))
+
+
+@pytest.mark.parametrize(
+    ("obs", "verdict"), [("pixels", "reproduced"), (None, "reproduced"), ("state", "inconclusive")]
+)
+def test_runs_from_state_do_not_reproduce_a_curve_from_pixels(learner, obs, verdict):
+    def seeing(kind):
+        return [replace(run, protocol=replace(run.protocol, obs=kind)) for run in load(learner(TIGHT), Reading()).runs]
+
+    assert judge(gather(seeing(obs), Curves(seeing("pixels")), 0), 0.15, 1).verdict == verdict
 
 
 def test_differences_from_the_reference_are_named(reference, write_run, tmp_path):
