@@ -35,6 +35,8 @@ def steps(mode: str) -> Iterator[tuple[str, Any, Captured, Callable[[], object],
     pets = warmed_up("pets", "PETSHalfCheetah", "cuda", mode == "compiled")
     obs = torch.zeros(18).numpy()
     yield "PETS decision on its HalfCheetah", pets, pets._captured_values, lambda: pets.act(obs, None, False), 1
+    world = warmed_up("dreamerv2", "walker_walk", "cuda", mode == "compiled", 60, "pixels", **{"env.time_limit": 120})
+    yield "DreamerV2 update from pixels", world, world._captured_update, world.learn, 1
 
 
 def time_steps() -> None:

@@ -30,7 +30,7 @@ class Dream(NamedTuple):
     """The actor's outputs, from which `noise` made the actions."""
     noise: Tensor
     alive: Tensor | float = 1.0
-    """0 for a trajectory whose first state, a real one, is terminal."""
+    """0 for a trajectory whose first state, a real one, is terminal. Only a model with `continuation` minds that."""
 
 
 def lambda_returns(rewards: Tensor, values: Tensor, discounts: Tensor, mix: float) -> Tensor:
@@ -108,7 +108,9 @@ class Behaviour(nn.Module, ABC):
             discounts = torch.cat([config.gamma * (1 - terminal[None]), predicted])
         else:
             discounts = torch.full_like(rewards, config.gamma)
-        return Dream(path, rewards, discounts, taken, torch.stack(raws), noises, 1 - terminal)
+        return Dream(
+            path, rewards, discounts, taken, torch.stack(raws), noises, 1 - terminal if config.continuation else 1.0
+        )
 
     def values(self, critic: Head, states: Tensor) -> Tensor:
         """As (critics, steps, batch)."""

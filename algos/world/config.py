@@ -129,3 +129,5 @@ class ImaginationConfig(WorldConfig):
     """The simulator step at which the actor takes over from the explorer; 0 is never."""
     explorer_models: int = Field(10, ge=2)
     """Networks whose disagreement is Plan2Explore's reward."""
+    explorer_scale: PositiveFloat = 1.0
+    """Multiplies that reward."""

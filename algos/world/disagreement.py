@@ -36,4 +36,4 @@ class Disagreement(nn.Module):
         predictions = self.predictions(states, actions)
         # Not `std`, whose kernel is slow across the first dimension and has no gradient where all agree.
         spread = ((predictions - predictions.mean(0)).square().mean(0) + 1e-12).sqrt().mean(-1)
-        return torch.cat([torch.zeros_like(spread[:1]), spread])
+        return torch.cat([torch.zeros_like(spread[:1]), self.config.explorer_scale * spread])

@@ -35,6 +35,7 @@ _QUICK_PIXELS = {
 QUICK_BEHAVIOUR = {
     **{"actor_depth": 2, "critic_depth": 2, "continuation_depth": 2, "horizon": 10, "imagination_starts": 64},
     **{"actor_lr": 1e-3, "critic_lr": 2e-3, "gamma": 0.95, "saturation_penalty": 0.1},
+    "explorer_scale": 100.0,  # or the entropy bonus would outweigh the ensemble's disagreement
 }
 PROBE_MODEL = {
     **{"deter": 32, "hidden": 32, "width": 32, "vector_width": 32, "vector_depth": 1, "reward_depth": 1},

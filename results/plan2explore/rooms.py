@@ -50,7 +50,7 @@ def main(folder: Path, out: Path) -> None:
         label.name: sorted(label.glob("*/seed-*")) for label in sorted(folder.glob("*explorer=*")) if label.is_dir()
     }
     runs = {label.partition("explorer=")[2]: seeds for label, seeds in runs.items() if seeds}
-    figure, axes = plt.subplots(len(runs), max(map(len, runs.values())), figsize=(7.5, 5.2), layout="constrained")
+    figure, axes = plt.subplots(len(runs), max(map(len, runs.values())), figsize=(7.5, 5.6), layout="constrained")
     rows = [["explorer", "seed", "share_visited"]]
     for row, (explorer, seeds) in zip(axes, runs.items(), strict=True):
         for ax, run in zip(row, seeds, strict=True):
@@ -59,7 +59,7 @@ def main(folder: Path, out: Path) -> None:
             image = ax.imshow(counts.T, norm="log", vmin=1, vmax=100, origin="lower", extent=(-1, 1, -1, 1))
             for wall in ((-1, -0.7), (-0.3, 0.3), (0.7, 1)):
                 ax.plot(wall, (0, 0), "r", (0, 0), wall, "r")
-            ax.set(title=f"{explorer}, {run.name}: {(counts > 0).mean():.0%}", xticks=[], yticks=[])
+            ax.set(title=f"{explorer}\n{run.name}: {(counts > 0).mean():.0%}", xticks=[], yticks=[])
     figure.colorbar(image, ax=axes, label="Visits", shrink=0.6)
     figure.savefig(out / "visits.png", dpi=110)
     with (out / "visits.csv").open("w", newline="") as file:

@@ -143,7 +143,7 @@ def test_the_explorer_collects_until_its_step_and_the_actor_is_always_the_one_ev
 
 
 def test_the_ensemble_learns_what_an_action_causes_and_disagrees_about_the_unseen():
-    agent = filled("dreamerv2", explorer="plan2explore", classes=0, model_lr=0.02, explorer_models=5, weight_decay=0)
+    agent = filled("dreamerv2", explorer="plan2explore", classes=0, model_lr=0.02, explorer_models=5, explorer_scale=3)
     ensemble, batch = agent.disagreement, agent.batch._replace(first=torch.zeros(5, 4))
     states = torch.zeros(5, 4, agent.model.rssm.size)
     for _ in range(200):
@@ -152,4 +152,6 @@ def test_the_ensemble_learns_what_an_action_causes_and_disagrees_about_the_unsee
     assert loss < 0.1  # given the action before, it would stay at 2.5
     known, unknown = (ensemble.reward(states + shift, batch.action[1:]) for shift in (0, 3))
     assert (known[0] == 0).all() and unknown[1:].mean() > 5 * known[1:].mean()
-    torch.testing.assert_close(known[1:], ensemble.predictions(states, batch.action[1:]).std(0, correction=0).mean(-1))
+    torch.testing.assert_close(
+        known[1:], 3 * ensemble.predictions(states, batch.action[1:]).std(0, correction=0).mean(-1)
+    )

@@ -114,6 +114,8 @@ def test_a_dream_has_the_horizons_steps_and_starts_with_the_true_discount(algo):
     assert (dream.discounts[0] == 0).all() and (dream.discounts[1:] > 0).all()
     if algo == "dreamer":
         assert agent.behaviour.losses(dream)[0] == {"actor": 0, "critic": 0}
+        unaware = filled(algo, continuation=False)
+        assert unaware.behaviour.losses(dream_of(unaware, terminal=1.0)) == unaware.behaviour.losses(dream_of(unaware))
 
 
 @pytest.mark.parametrize("algo", BOTH)
