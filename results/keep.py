@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import mbbench
+from mbbench.analysis.style import rendered
 from mbbench.runs import find_runs
 
 
@@ -22,7 +23,7 @@ def main() -> None:
     # Without published curves, which are not ours to keep.
     figures = mbbench.compare([run.path for run in find_runs(target)]).figures()
     for name in figures.keys() & {"curves", "loss_weights"}:
-        figures[name].savefig(target / f"{name}.png", dpi=130)
+        (target / f"{name}.png").write_bytes(rendered(figures[name], "png", 130))
 
 
 if __name__ == "__main__":
