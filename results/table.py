@@ -23,7 +23,10 @@ def probes(algo: str) -> str:
 
 def parity(algo: str) -> str:
     rows = pd.read_csv(HERE / "parity.csv").query("algo == @algo")
-    return "; ".join(f"{peer}: {part.difference.max():.0e}" for peer, part in rows.groupby("peer")) or NOT_RUN
+    if rows.empty:
+        return NOT_RUN
+    only = f", {rows.part.item()} only" if len(rows) == 1 and rows.part.item() != "all" else ""
+    return f"{rows.difference.max():.0e} with {rows.peer.iloc[0]}{only}"
 
 
 def as_preset(algo: str, preset: str) -> dict[str, list[RunFolder]]:
