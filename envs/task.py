@@ -60,8 +60,8 @@ class Task:
         if not (source := own_image(env.observation_space)) and not render_size:
             env.close()
             return self.make(self.image_size)
-        see: Callable[[Any], Any] = source or (lambda obs: env.render())
-        eye = Eye(see, self.image_size, tuple(self.crop), self.grey)
+        draw: Callable[[], Any] = env.render
+        eye = Eye(source or (lambda obs: draw()), self.image_size, tuple(self.crop), self.grey)
         return AgentView(env, self.action_repeat, eye)
 
     def _make(self, render: bool) -> gym.Env[Any, Any]:
