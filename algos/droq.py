@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from mbbench.algos.networks import Critics, Members, dropout_mask
+from mbbench.algos.networks import Critics, Members, dropout_mask, layer_norms
 from mbbench.algos.redq import REDQ, REDQConfig
 from mbbench.algos.sac import QUICK
 
@@ -37,8 +36,7 @@ class DropoutCritics(Critics):
         for layer, *parts in zip(hidden, keep, self.gains, self.shifts, strict=True):
             parts = [part.detach() if frozen else part for part in parts]
             mask, gain, shift = parts if member is None else [part[member] for part in parts]
-            x = layer(x, member, frozen) * mask
-            x = torch.addcmul(shift, F.layer_norm(x, x.shape[-1:]), gain).relu_()
+            x = layer_norms(layer(x, member, frozen).mul_(mask), gain, shift).relu_()
         return head(x, member, frozen).squeeze(-1)
 
 

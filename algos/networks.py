@@ -34,6 +34,7 @@ class Linear(nn.Module):
         init(weight, rng)
         self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(weight.new_zeros(*stack, 1, outputs))
+        self.product: Callable[[Tensor, Tensor], Tensor] = torch.mm  # a faster one, where the inputs allow it
 
     def forward(self, x: Tensor, member: Members = None, frozen: bool = False) -> Tensor:
         weight, bias = (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
@@ -42,7 +43,7 @@ class Linear(nn.Module):
         if weight.shape[-1] == 1:
             return (x * weight.mT).sum(-1, keepdim=True) + bias  # BLAS is several times slower on one column
         if weight.dim() == 2:
-            return x.mm(weight).add_(bias)
+            return self.product(x, weight).add_(bias)
         return x.expand(len(weight), -1, -1).bmm(weight).add_(bias)
 
 
@@ -100,6 +101,14 @@ class Actor(nn.Module):
     def _distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self.net(obs).chunk(2, dim=-1)
         return mean, log_std.clamp(-20, 2)
+
+
+def layer_norms(x: Tensor, gains: Tensor, shifts: Tensor) -> Tensor:
+    """Layer normalisation of ([members,] batch, width), with a ([members,] 1, width) gain and shift."""
+    if x.dim() == 2:
+        return F.layer_norm(x, x.shape[-1:], gains.squeeze(0), shifts.squeeze(0))
+    # The kernel takes one gain for all rows, and is twice as fast with it as without.
+    return torch.stack([layer_norms(*member) for member in zip(x, gains, shifts, strict=True)])
 
 
 def dropout_mask(shape: Sequence[int], rate: float, rng: torch.Generator, device: torch.device) -> Tensor:

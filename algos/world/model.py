@@ -1,15 +1,18 @@
 """The world model: an encoder, the RSSM, and heads that predict a row from its state."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mbbench.algos.context import Context
-from mbbench.algos.networks import ACTIVATIONS, MLP
+from mbbench.algos.networks import ACTIVATIONS, MLP, Linear
 from mbbench.algos.world.bonus import VideoBonus
 from mbbench.algos.world.coders import make_coders
 from mbbench.algos.world.config import ImaginationConfig, WorldConfig
 from mbbench.algos.world.latents import kl_loss
+from mbbench.algos.world.onehot import OneHotProduct
 from mbbench.algos.world.replay import Sequences
 from mbbench.algos.world.rssm import RSSM
 
@@ -25,6 +28,7 @@ class Head(MLP):
     ) -> None:
         sizes = [inputs, *[config.width] * depth, outputs]
         super().__init__(sizes, context.rng, members, ACTIVATIONS[config.activation])
+        cast(Linear, self.layers[0]).product = OneHotProduct(config.latents, config.classes)
 
     def of(self, states: Tensor) -> Tensor:
         return self(states.flatten(0, -2)).float().unflatten(-2, states.shape[:-1])

@@ -11,6 +11,7 @@ from mbbench.algos.networks import ACTIVATIONS, MLP, Linear, glorot_uniform
 from mbbench.algos.world.cells import CELLS
 from mbbench.algos.world.config import WorldConfig
 from mbbench.algos.world.latents import Categorical, Gaussian, Latent
+from mbbench.algos.world.onehot import OneHotProduct
 
 
 class RSSM(nn.Module):
@@ -26,6 +27,7 @@ class RSSM(nn.Module):
         self.size = sum(self.parts)
         self.activation = ACTIVATIONS[config.activation]
         self.entry = Linear(self.latent.size + context.action_dim, config.hidden, None, glorot_uniform, rng)
+        self.entry.product = OneHotProduct(config.latents, config.classes)
         self.cell = CELLS[config.cell](config.hidden, config.deter, rng)
         members = config.priors if config.priors > 1 else None
         self.prior_head = MLP([config.deter, config.hidden, self.latent.outputs], rng, members, self.activation)
