@@ -35,7 +35,7 @@ class Forecast(NamedTuple):
     seconds: float
     """Spent in `update` over the whole run."""
     memory: int
-    """Bytes of state at the run's end."""
+    """Bytes of state at the run's end, and of an update's activations where those are large."""
     seconds_to_act: float = 0.0
     """For each decision, where `act` costs more after the random steps than during them."""
     disk: int | None = None

@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from mbbench.algos.agent import Agent, Forecast, Metrics, Transition
 from mbbench.algos.capture import Captured
@@ -186,7 +188,20 @@ class WorldModelAgent(Agent):
         updates = config.pretrain + config.updates * learning / spacing if learning >= 0 else 0
         networks = sum(tensor.nbytes for optimiser in self.optimisers().values() for tensor in optimiser.tensors)
         replay = min(decisions, config.buffer_size) * self.replay.rows.dtype.itemsize
-        seconds = updates and updates * self.context.seconds_per_call(self.learn)
+        kept: list[int] = []
+        seconds = updates and updates * self.context.seconds_per_call(lambda: kept.append(self._learn_and_weigh()))
         obs = np.zeros(self.context.obs_shape, self.context.observation_space.dtype)
         acting = self.context.seconds_per_call(lambda: self.act(obs, None, explore=False))
-        return Forecast(seconds, networks + replay, acting, disk=2 * networks + replay)
+        return Forecast(seconds, networks + replay + max(kept, default=0), acting, disk=2 * networks + replay)
+
+    def _learn_and_weigh(self) -> int:
+        """The bytes of the host's memory that an update keeps for its backward passes."""
+        sizes: dict[int, int] = {}
+
+        def weigh(tensor: Tensor) -> Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        with saved_tensors_hooks(weigh, lambda tensor: tensor) if self._obs.is_cpu else nullcontext():
+            self.learn()
+        return sum(sizes.values())

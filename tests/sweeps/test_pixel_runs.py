@@ -94,6 +94,7 @@ def test_a_run_starts_from_anothers_episodes():
     [
         ("--workers 1", "this run's frames will take 30.7 GB, and this machine has 16.0 GB of memory"),
         ("--workers 2 --seeds 3 --steps 1.2M", "the frames of 2 runs at once will take 14.7 GB"),
+        ("--on slurm --mem 8G", "this run's frames will take 30.7 GB, and --mem gives a job 8.6 GB of memory"),
         ("--workers 1 --replay-dir frames", "frames has 1.0 GB free"),
     ],
 )

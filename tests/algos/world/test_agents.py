@@ -155,3 +155,9 @@ def test_the_ensemble_learns_what_an_action_causes_and_disagrees_about_the_unsee
     torch.testing.assert_close(
         known[1:], 3 * ensemble.predictions(states, batch.action[1:]).std(0, correction=0).mean(-1)
     )
+
+
+def test_the_forecast_of_memory_counts_an_updates_activations():
+    small, large = (filled("dreamerv2", batch_size=size).forecast(1000) for size in (4, 400))
+    assert small.disk == large.disk
+    assert large.memory > 20 * small.memory
