@@ -13,6 +13,7 @@ from gymnasium.spaces import Box
 
 from mbbench.envs.backgrounds import Background
 from mbbench.envs.camera import Camera
+from mbbench.envs.loading import loading_quietly
 from mbbench.envs.view import Array
 from mbbench.errors import unknown
 
@@ -44,8 +45,10 @@ class Control(gym.Env[Array, Array]):
         render_mode: str | None = None,
     ) -> None:
         self.render_mode, self.render_size = render_mode, 64
-        # The seed only matters to lqr, which draws its model. The time limit is Gymnasium's to keep.
-        self._env = _suite().load(domain, task, task_kwargs={"random": 0, "time_limit": float("inf")})
+        suite = _suite()
+        with loading_quietly():
+            # The seed only matters to lqr, which draws its model. The time limit is Gymnasium's to keep.
+            self._env = suite.load(domain, task, task_kwargs={"random": 0, "time_limit": float("inf")})
         # quadruped_escape asks for dm_control's OpenGL contexts at every reset, to hand them its terrain.
         self._env.physics._make_rendering_contexts = lambda: None
         self._model, self._data = self._env.physics.model.ptr, self._env.physics.data.ptr

@@ -3,10 +3,8 @@
 These are subclasses, not wrappers, so that the correction survives `env.unwrapped`.
 """
 
-import warnings
 from typing import Any
 
-import mujoco
 from gymnasium.envs.mujoco import (
     MujocoEnv,
     ant_v5,
@@ -18,6 +16,8 @@ from gymnasium.envs.mujoco import (
     reacher_v5,
     walker2d_v5,
 )
+
+from mbbench.envs.loading import loading_quietly
 
 Outcome = tuple[Any, Any, bool, bool, dict[str, Any]]
 
@@ -56,13 +56,8 @@ class HalfCheetah(half_cheetah_v5.HalfCheetahEnv):
     """Its rewards need no correction."""
 
     def __init__(self, **kwargs: Any) -> None:
-        # MuJoCo warns of the model's `settotalmass` at every load, and leaves a log file in the user's folder.
-        handler = mujoco.get_mju_user_warning()
-        mujoco.set_mju_user_warning(lambda text: None if "settotalmass" in text else warnings.warn(text, stacklevel=1))
-        try:
+        with loading_quietly():
             super().__init__(**kwargs)
-        finally:
-            mujoco.set_mju_user_warning(handler)
 
 
 class Reacher(reacher_v5.ReacherEnv):

@@ -27,6 +27,16 @@ def test_the_whole_suite_is_listed():
     assert {(domain, task) for domain, tasks in DOMAINS.items() for task in tasks.split()} == set(_suite().ALL_TASKS)
 
 
+def test_the_cheetahs_load_in_silence_and_leave_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = python(
+        "import logging; from mbbench.envs import get_task\n"
+        "for name in ('HalfCheetah', 'PETSHalfCheetah', 'cheetah_run'): get_task(name).make().reset(seed=0)\n"
+        "print(logging.root.handlers)"
+    )
+    assert (done.stdout, done.stderr, list(tmp_path.iterdir())) == ("[]\n", "", [])
+
+
 _ALWAYS = ("reacher_hard", "finger_turn_easy", "point_mass_hard", "quadruped_escape", "lqr_lqr_2_1", "walker_walk")
 
 
