@@ -16,10 +16,16 @@ def main() -> None:
     args = parser.parse_args()
     target = Path(__file__).parent / args.name
     for run in find_runs(args.runs):
+        state = status.state if (status := run.status()) else "queued"
+        if state not in ("finished", "diverged"):
+            print(f"Left out until it has run to its end: {run.path} ({state})")
+            continue
         copy = target / run.path.relative_to(args.runs)
         copy.mkdir(parents=True, exist_ok=True)
         for name in ("run.json", "curve.csv", "episodes.csv", "metrics.csv"):
             shutil.copy(run.path / name, copy)
+        if state == "diverged":  # which its curve need not show
+            shutil.copy(run.path / "status.json", copy)
     # Without published curves, which are not ours to keep.
     figures = mbbench.compare([run.path for run in find_runs(target)]).figures()
     for name in figures.keys() & {"curves", "loss_weights"}:
