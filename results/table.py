@@ -34,11 +34,8 @@ def as_preset(algo: str, preset: str) -> dict[str, list[RunFolder]]:
     found: dict[str, list[RunFolder]] = {}
     for run in find_runs(HERE):
         record = run.record()
-        if (record.algo, record.preset, record.departures) == (
-            algo,
-            preset,
-            {},
-        ) and HERE / "runs" not in run.path.parents:
+        kept = HERE / "runs" not in run.path.parents
+        if kept and (record.algo, record.preset) == (algo, preset) and not record.departures:
             found.setdefault(record.task + ", pixels" * (record.obs == "pixels"), []).append(run)
     return found
 
@@ -53,16 +50,26 @@ def learning(algo: str) -> str:
 
 
 def verdicts(algo: str) -> str:
+    by_task = as_preset(algo, "paper")
+    if not by_task:
+        return NOT_RUN
+    try:
+        validation = mbbench.validate([run.path for runs in by_task.values() for run in runs])
+    except mbbench.InputError as error:
+        if "MBBENCH_MIRROR" in str(error):
+            raise
+        return f"{', '.join(by_task)}: no published curve"
     parts = []
-    for task, runs in as_preset(algo, "paper").items():
-        try:
-            (result,) = mbbench.validate([run.path for run in runs]).tasks
-            parts.append(f"{task}: {result.verdict}, over {result.coverage:.0%} of `{result.reference}`")
-        except mbbench.InputError as error:
-            if "MBBENCH_MIRROR" in str(error):
-                raise
-            parts.append(f"{task}: no published curve")
-    return "<br>".join(parts) or NOT_RUN
+    for task in validation.tasks:
+        if task.reference is None:
+            parts.append(f"{task.env}: no published curve")
+        elif not task.statistics:
+            parts.append(f"{task.env}: too short for a verdict against `{task.reference}`")
+        else:
+            parts.append(f"{task.env}: {task.verdict}, over {task.coverage:.1%} of `{task.reference}`")
+    if sum(bool(task.statistics) for task in validation.tasks) > 1:
+        parts.append(f"Together: **{validation.verdict}**")
+    return "<br>".join(parts)
 
 
 def table() -> str:
