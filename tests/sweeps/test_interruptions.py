@@ -28,7 +28,10 @@ def launch():
         started.append(start(*args, stdout=subprocess.DEVNULL))
         return started[-1]
 
+    # Under nohup they would inherit an ignored SIGHUP. A handler is not inherited.
+    previous = signal.signal(signal.SIGHUP, lambda *_: None)
     yield launch
+    signal.signal(signal.SIGHUP, previous)
     for process in started:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -79,6 +82,15 @@ def test_every_way_of_stopping_saves_and_resumes(launch):
     Path("hurry").touch()
     assert launch(*options, "--workers=2").wait(120) == 0
     assert_as_uninterrupted("toys:Walker", 700, seeds=2)
+
+
+def test_a_run_under_nohup_outlives_its_terminal(launch):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    process = launch("train", *arguments("toys:Walker", 300, **SLOW))
+    wait_until(under_way)
+    os.killpg(process.pid, signal.SIGHUP)
+    Path("hurry").touch()
+    assert process.wait(60) == 0
 
 
 def test_train_saves_on_sigterm(launch):
