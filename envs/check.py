@@ -18,6 +18,7 @@ def check_task(task: Task) -> bool:
     """Returns whether its actions are discrete.
 
     Raises InputError if the task cannot be built or drawn, or if a rule that the user gave it disagrees with it.
+    A live simulator is not driven, so its rules go unchecked.
     """
     ours = task.name in TASKS or task.name in CONTROL_TASKS
     has_own_rules = not ours and task.obs == "state" and (task.terminated or task.reward)
@@ -25,7 +26,7 @@ def check_task(task: Task) -> bool:
         with task.make() as env:
             rng, steps = np.random.default_rng(0), []
             obs, _ = env.reset(seed=0)
-            for _ in range(_STEPS if has_own_rules else 0):
+            for _ in range(_STEPS if has_own_rules and not task.live else 0):
                 action = rng.uniform(-1, 1, env.action_space.shape)
                 next_obs, reward, terminated, truncated, _ = env.step(action)
                 steps.append((obs, env.action_middle + env.action_radius * action, reward, next_obs, terminated))

@@ -81,11 +81,15 @@ def describe(
             lines += _settings(seeds)
         if not due:
             continue
+        heading = "  cost" if settings else f"{record.label} on {record.task}"
+        if record.env.get("live"):
+            lines.append(f"{heading}: not measured, and left out of any total, since that would drive a live simulator")
+            continue
         cost = measure(record, device, threads, replay_on_disk)
         seconds += [cost.seconds * max(0, 1 - run.done / record.steps) for run in due]
         peak, disk = max(peak, process + cost.memory), disk + cost.disk * len(due)
         lines.append(
-            f"{'  cost' if settings else f'{record.label} on {record.task}'}: {'about' if cost.whole else 'at least'} "
+            f"{heading}: {'about' if cost.whole else 'at least'} "
             f"{duration(cost.seconds)}, {_size(process + cost.memory)} of memory and {_size(cost.disk)} of disk a seed"
         )
     if seconds:

@@ -149,8 +149,7 @@ def _cost(runs: Sequence[PlannedRun], sweep: Sweep, settings: bool) -> str:
 
 
 def _is_long(record: RunRecord) -> bool:
-    """Never of a live simulator, which a measurement would drive."""
-    return record.steps >= (5000 if record.preset == "paper" else 100_000) and not record.env.get("live")
+    return record.steps >= (5000 if record.preset == "paper" else 100_000)
 
 
 def _say_cost(runs: Sequence[PlannedRun], sweep: Sweep) -> None:

@@ -100,6 +100,11 @@ def test_a_users_wrong_rule_is_refused(rules, message):
         check_task(dataclasses.replace(TASKS["InvertedPendulum"], name="mine", **rules))
 
 
+def test_a_live_simulator_is_not_driven_to_check_its_rules():
+    task = dataclasses.replace(TASKS["InvertedPendulum"], name="mine", reward=lambda obs: obs, live=True)
+    assert check_task(task) is False
+
+
 def test_a_known_reward_does_not_hold_for_repeated_actions():
     assert TASKS["PETSCartpole"].configured(200, 2, {}).reward is None
 

@@ -162,6 +162,12 @@ def test_a_live_simulator_has_one_client_is_evaluated_between_episodes_and_resum
         mbbench.launch(Sweep(algos="sac", envs="toys:OneClient-v0", set={"env.live": True}, seeds=2, workers=2))
 
 
+def test_a_dry_run_never_drives_a_live_simulator(monkeypatch):
+    monkeypatch.setattr(toys.OneClient, "step", lambda *_: pytest.fail("it was driven"))
+    text = mbbench.dry_run(Sweep(algos="sac", envs="toys:OneClient-v0", set={"env.live": True}))
+    assert "env.live = true" in text and "cost: not measured" in text and "In all" not in text
+
+
 def test_the_donkey_preset_drives_car_racing_end_to_end(cli):
     small = "random_steps=20 pretrain=1 updates=1 batch_size=2 sequence_length=6 env.time_limit=12"
     sets = " ".join(f"--set {setting}" for setting in [*small.split(), "env.fixed_actions.2=0"])
