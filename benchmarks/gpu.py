@@ -73,6 +73,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["steps", "pack"])
     only = parser.parse_args().only
+    if not torch.cuda.is_available():
+        raise SystemExit(f"This benchmark needs a GPU, and torch {torch.__version__} sees none here")
     logging.basicConfig()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     if only != "pack":
