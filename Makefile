@@ -23,7 +23,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/python sweeps/launch.py mbpo --preset quick --seeds 4 --steps 4000
+	$(BIN)/python sweeps/launch.py mbpo --preset quick --seeds 4
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal

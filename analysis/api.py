@@ -22,7 +22,7 @@ from mbbench.analysis.loading.screening import without_copies
 from mbbench.analysis.published import catalogue
 from mbbench.analysis.readers.log import NotALogError, Reading
 from mbbench.analysis.verdict.outcome import Validation
-from mbbench.analysis.verdict.references import Against, Published, stand_ins
+from mbbench.analysis.verdict.references import Against, Published, preset_of, stand_ins
 from mbbench.analysis.verdict.rule import MARGIN
 from mbbench.analysis.verdict.validation import check_options, checked_terms, random_returns, run_validation
 from mbbench.errors import InputError
@@ -223,7 +223,7 @@ def _published(own: Curves, names: Sequence[str]) -> Curves:
         )
     found: dict[tuple[str, str], Curves] = {}
     finder = Published()
-    examples = {(curve.task, curve.protocol): curve for curve in own.all}.values()
+    examples = {(curve.task, curve.protocol, preset_of(curve)): curve for curve in own.all}.values()
     for name in names:
         results = [replace(finder, name=name).find(curve) for curve in examples]
         reasons = [result for result in results if isinstance(result, str)]

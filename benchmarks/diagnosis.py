@@ -3,7 +3,7 @@
     python benchmarks/diagnosis.py OUT
 
 Each bug of tests/support/faulty.py that a training metric can show is run with `quick` on InvertedPendulum, and held
-against the sound runs in results/quick. The other five act outside the update, or only break repeatability.
+against the sound runs in results/. The other five act outside the update, or only break repeatability.
 """
 
 import argparse
@@ -23,6 +23,8 @@ BUGS = {
     "TimeLimitIsTerminal": ("sac", "q", "truncation"),
     "RollsOutPastTheEnd": ("mbpo", "q", "termination"),
 }
+# Algorithm: its sound runs, and their physics.
+SOUND = {"sac": ("quick/sac-quick", "installed"), "mbpo": ("mbpo-pendulum/mbpo-quick", "mujoco210")}
 
 
 def main() -> None:
@@ -32,10 +34,11 @@ def main() -> None:
     rows = [["Bug", "Verdict", "Telling metric", "Its rank", "The first three", "Its probe is named"]]
     for bug, (algo, metric, probe) in BUGS.items():
         agent = f"{ROOT}/tests/support/faulty.py:{bug}"
+        sound, physics = SOUND[algo]
         for seed in (10, 11, 12):
-            options = {"preset": "quick", "steps": 3000, "set": {"env.physics": "installed"}, "device": "cpu"}
+            options = {"preset": "quick", "steps": 3000, "set": {"env.physics": physics}, "device": "cpu"}
             mbbench.train(mbbench.Sweep(algos=agent, seeds=[seed], name=bug, out=out, **options))
-        (task,) = mbbench.validate(out / bug, against=ROOT / "results" / "quick" / f"{algo}-quick").tasks
+        (task,) = mbbench.validate(out / bug, against=ROOT / "results" / sound).tasks
         ranked = [one.name for one in task.diagnosis.metrics] if task.diagnosis else []
         rank = str(ranked.index(metric) + 1) if metric in ranked else "-"
         named = task.diagnosis and probe in task.diagnosis.probes

@@ -1,4 +1,4 @@
-"""Writes analysis/recorded.json: the finished runs here that have a preset's own settings."""
+"""Writes analysis/published/recorded.json: the finished runs here that have a preset's own settings."""
 
 from pathlib import Path
 

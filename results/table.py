@@ -66,13 +66,13 @@ def verdicts(algo: str) -> str:
         return f"{', '.join(by_task)}: no published curve"
     parts = []
     for task in validation.tasks:
-        if task.reference is None:
+        if task.reference is None or task.recorded_reference:
             parts.append(f"{task.env}: no published curve")
         elif not task.statistics:
             parts.append(f"{task.env}: too short for a verdict against `{task.reference}`")
         else:
             parts.append(f"{task.env}: {task.verdict}, over {task.coverage:.1%} of `{task.reference}`")
-    if sum(bool(task.statistics) for task in validation.tasks) > 1:
+    if sum(bool(task.statistics) and not task.recorded_reference for task in validation.tasks) > 1:
         parts.append(f"Together: **{validation.verdict}**")
     return "<br>".join(dict.fromkeys(parts))
 

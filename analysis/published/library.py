@@ -6,6 +6,7 @@ from mbbench.analysis.core.data import Curves, Run, Series, Summary
 from mbbench.analysis.core.names import task_family, task_name
 from mbbench.analysis.published.catalogue import File, Reference, Source, sources
 from mbbench.analysis.published.download import local_copy
+from mbbench.analysis.published.recorded import recorded_curves
 from mbbench.analysis.readers.files import read_file
 from mbbench.analysis.readers.log import Log, Reading
 from mbbench.analysis.readers.paths import read_name
@@ -18,7 +19,10 @@ class Library:
         self._logs: dict[tuple[str, str | None], list[Log]] = {}
 
     def curves(self, reference: Reference, task: str) -> Curves:
-        source, runs = reference.source, []
+        source = reference.source
+        if source.recorded:
+            return recorded_curves(reference, task)
+        runs = []
         for file in reference.files(task):
             for log in self._read(source, file):
                 if len(file.envs) > 1 and task_family(task_name(log.env or "")) != task:

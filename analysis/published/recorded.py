@@ -1,17 +1,19 @@
-"""This project's own runs, with their metrics. They ship in the package, as sound runs to hold others against.
+"""This project's own runs, with their metrics. They ship in the package, as references and for diagnoses.
 
 results/pack.py writes recorded.json from the run folders in results/.
 """
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
-from mbbench.analysis.core.data import Run, Series
+from mbbench.analysis.core.data import Curves, Run, Series
+from mbbench.analysis.published.catalogue import RECORDED_FILE, Reference, recorded_entries
 from mbbench.analysis.readers.run_folders import run_of
 from mbbench.runs import RunRecord
 
@@ -21,8 +23,15 @@ SOURCE = "mbbench"
 
 @cache
 def recorded_runs() -> list[Run]:
-    document = json.loads(files("mbbench.analysis.published").joinpath("recorded.json").read_text(encoding="utf-8"))
-    return [_unpacked(entry) for entry in document["runs"]]
+    return [_unpacked(entry) for entry in recorded_entries()]
+
+
+def recorded_curves(reference: Reference, task: str) -> Curves:
+    """The reference's seeds on one task. They are drawn and scored as published ones are."""
+    wanted = (reference.label, task, reference.source.protocol.physics)
+    seeds = [run for run in recorded_runs() if (run.algo, run.task, run.protocol.physics) == wanted]
+    checksums = {RECORDED_FILE.name: hashlib.sha256(RECORDED_FILE.read_bytes()).hexdigest()}
+    return Curves([replace(run, published=True, checksums=checksums) for run in seeds])
 
 
 def packed(runs: Sequence[Run]) -> str:

@@ -55,8 +55,17 @@ def differences(runs: Sequence[Run], reference: Curves, matching: Matching) -> I
             advice = " If the reference's log counts agent steps, add --step-scale." if unit_is_open else ""
             yield f"{what}: {mine} in the runs, not stated for the reference.{advice}"
     yield from _settings(ours, reference)
-    if source:
+    if source and source.recorded:
+        yield from _shared_seeds(runs, reference)
+        yield f"The reference is this project's own runs. {source.caveat}"
+    elif source:
         yield f"The reference's settings: {source.settings}. {source.caveat}".strip()
+
+
+def _shared_seeds(runs: Sequence[Run], reference: Curves) -> Iterator[str]:
+    shared = [run.seed for run in runs if run.record and run.seed in {theirs.seed for theirs in reference.runs}]
+    if shared:
+        yield f"The reference has the same seeds ({listed(shared)}), so the two sides are not independent."
 
 
 def _task_with_version(curve: Curve) -> str:

@@ -54,6 +54,12 @@ class Evidence:
         return "reproduced" if kinds == ("eval", "train") else None
 
     @property
+    def recorded_reference(self) -> bool:
+        """Whether the reference is this project's own runs."""
+        example = self.reference.all[0]
+        return example.published and named(example.source)[0].source.recorded
+
+    @property
     def last_step(self) -> int | None:
         """The last of our steps that went into the comparison."""
         if not self.matching.match:

@@ -26,6 +26,10 @@ def method_of(run: Curve) -> str | None:
     return method
 
 
+def preset_of(run: Curve) -> str | None:
+    return run.record.preset if isinstance(run, Run) and run.record else None
+
+
 @dataclass
 class Published:
     """The curves that `name` stands for or, without one, the default for the run's own algorithm."""
@@ -38,11 +42,11 @@ class Published:
 
     def find(self, run: Curve) -> Curves | str:
         """The reference, or why there is none."""
-        method, candidates = method_of(run), self._candidates(run)
-        reference = catalogue.choose(candidates, run.task, run.protocol)
+        reference = self._choose(run)
         if reference is None:
-            return self._why_none(run, self.name or method, candidates)
-        if self.unavailable is None:  # once one download has timed out, the others would only do the same
+            return self._why_none(run, self.name or method_of(run), self._candidates(run))
+        # Once one download has timed out, the others would only do the same.
+        if self.unavailable is None or reference.source.recorded:
             try:
                 return self.library.curves(reference, run.task)
             except UnavailableError as error:
@@ -53,10 +57,13 @@ class Published:
 
     def has_curves_for(self, run: Curve) -> bool:
         """Whether the catalogue lists any, without downloading them."""
-        return catalogue.choose(self._candidates(run), run.task, run.protocol) is not None
+        return self._choose(run) is not None
+
+    def _choose(self, run: Curve) -> Reference | None:
+        return catalogue.choose(self._candidates(run), run.task, run.protocol, preset_of(run))
 
     def _candidates(self, run: Curve) -> list[Reference]:
-        return catalogue.named(self.name) if self.name else catalogue.references().get(method_of(run) or "", [])
+        return catalogue.named(self.name) if self.name else catalogue.candidates_for(method_of(run) or "")
 
     def _why_none(self, run: Curve, method: str | None, candidates: Sequence[Reference]) -> str:
         if run.env == UNNAMED_TASK:

@@ -67,6 +67,8 @@ class TaskVerdict:
     verdict: Verdict = "inconclusive"
     reason: str
     reference: str | None = None
+    recorded_reference: bool = False
+    """Whether the reference is this project's own runs, and so no paper's."""
     quantity: str = "return"
     """What was compared: "return" or "success"."""
     random_return: float | None = None
@@ -105,3 +107,5 @@ class OverallVerdict:
     """Both are those of the task that is covered least."""
     left_out: tuple[str, ...] = ()
     accepted: tuple[str, ...] = ()
+    recorded_reference: bool = False
+    """Whether it rests on this project's own runs. It never rests on both those and published ones."""

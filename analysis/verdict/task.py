@@ -67,6 +67,7 @@ def judge(evidence: Evidence, margin: float, tasks: int) -> TaskVerdict:
         verdict=verdict,
         reason=reason,
         reference=reference.all[0].algo,
+        recorded_reference=evidence.recorded_reference,
         quantity=runs[0].protocol.quantity,
         random_return=evidence.random,
         seeds=len(used),

@@ -91,7 +91,7 @@ def run_validation(
 
         evidence = [case for _, case in cases if isinstance(case, Evidence)]
         aside = [one for one in curves.set_aside if one.run.algo == algo]
-        together = max(1, len(tested(evidence)))
+        together = max(1, len(tested(_counted(evidence))))
         results = [_task_verdict(runs, case, margin, together, aside) for runs, case in cases]
         tasks += results
         if evidence:
@@ -135,10 +135,19 @@ def _task_verdict(
     )
 
 
+def _counted(evidence: Sequence[Evidence]) -> Sequence[Evidence]:
+    """Matching this project's own runs on an easy task must not carry a verdict about a paper."""
+    return [task for task in evidence if not task.recorded_reference] or evidence
+
+
 def _label_verdict(
-    evidence: Sequence[Evidence], results: Sequence[TaskVerdict], margin: float, aside: Sequence[SetAside]
+    all_evidence: Sequence[Evidence], results: Sequence[TaskVerdict], margin: float, aside: Sequence[SetAside]
 ) -> OverallVerdict:
+    evidence = _counted(all_evidence)
     verdict, reason = overall(evidence, margin)
+    if len(evidence) < len(all_evidence):
+        uncounted = listed(task.env for task in results if task.recorded_reference)
+        reason += f" Not counted, since only this project's own runs are there to compare with: {uncounted}."
     lacking = [task.env for task in results if task.reference is None]
     if lacking:
         reason += f" No reference for: {listed(lacking)}."
@@ -154,6 +163,7 @@ def _label_verdict(
         last_step=least.last_step if least else None,
         left_out=tuple(one.name for one in aside if one.copy_of is None),
         accepted=tuple(dict.fromkeys(name for task in results for name in task.accepted)),
+        recorded_reference=evidence[0].recorded_reference,
     )
 
 

@@ -21,6 +21,8 @@ def qualifiers(result: TaskVerdict | OverallVerdict) -> str:
         words += f", with {count(len(result.left_out), 'seed')} left out by name"
     if result.accepted:
         words += f", with {listed(result.accepted)} accepted"
+    if isinstance(result, OverallVerdict) and result.recorded_reference:
+        words += ", against this project's own runs and not the paper's"
     return words
 
 

@@ -169,7 +169,7 @@ def test_a_dataframe_may_be_wide_and_indexed_by_step():
 
 
 def test_a_metric_is_a_loss_weight_only_if_its_loss_was_logged_too(tmp_path):
-    shutil.copytree(ROOT / "results/quick/mbpo-quick/InvertedPendulum/seed-0", "seed-0")
+    shutil.copytree(ROOT / "results/quick/sac-quick/InvertedPendulum/seed-0", "seed-0")
     (tmp_path / "seed-0/metrics.csv").write_text("env_step,weight_norm,weight_kl,kl_loss\n10,1,2,3\n")
     (run,) = load("seed-0", Reading()).runs
     assert list(run.loss_weights) == ["kl"]

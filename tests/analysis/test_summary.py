@@ -28,11 +28,11 @@ def test_it_finishes_offline_with_long_labels_one_seed_and_a_damaged_run(write_r
 
 def test_it_gives_a_verdict_or_shows_published_sac(reference, write_run, tmp_path):
     folders = [write_run([20 + seed] * 60, seed=seed) for seed in range(3)]
-    folders.append(write_run([10, 1000], task="InvertedPendulum"))
+    folders.append(write_run([-40, -5], task="Reacher"))
     printed = summarise(folders, tmp_path)
     assert re.search("Hopper .* mbpo:authors: falls short", printed)
-    assert re.search("InvertedPendulum .* no reference", printed)
-    assert "the plot shows published SAC: sac:nnabla on InvertedPendulum" in printed
+    assert re.search("Reacher .* no reference", printed)
+    assert "the plot shows published SAC: sac:nnabla on Reacher" in printed
 
 
 def test_a_short_algorithm_does_not_hide_where_a_long_one_got_to(write_run, tmp_path):

@@ -273,7 +273,7 @@ def test_reading_options_describe_one_side_only(write_run, learner, tmp_path):
     ("names", "options", "message"),
     [
         ({"algo": "mbpo", "env": "Humanoid-v4"}, {}, "HumanoidTruncatedObs is for another task"),
-        ({"algo": "mbpo", "env": "InvertedPendulum"}, {}, "No published curve of mbpo on InvertedPendulum"),
+        ({"algo": "mbpo", "env": "Reacher"}, {}, "No published curve of mbpo on Reacher"),
         ({"algo": "mbpo", "env": "Hopper"}, {}, "mbbench fetch --to DIR"),
         ({"env": "Hopper"}, {}, "--published or --against"),
         ({}, {"published": "mpbo"}, "Did you mean 'mbpo'"),
