@@ -3,6 +3,7 @@
 import functools
 import gc
 import logging
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -148,6 +149,8 @@ def _compiling() -> AbstractContextManager[object]:
     """The runs of a pack share their functions, and each task's shapes need a compilation of their own."""
     from torch._dynamo import config
 
+    # The compiler recommends TF32 through a call that users cannot make. Here it is their choice, with `--tf32`.
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores", UserWarning)
     return config.patch(recompile_limit=256, accumulated_recompile_limit=4096)
 
 

@@ -1,6 +1,7 @@
 """What a GPU needs of an update, as far as it can be shown without one; and the rest, with one."""
 
 import gc
+import warnings
 from unittest.mock import MagicMock
 
 import pytest
@@ -93,6 +94,13 @@ def test_a_pack_can_compile_one_function_for_many_tasks():
     double = torch.compile(lambda x: 2 * x, backend="eager", dynamic=False, fullgraph=True)
     with capture._compiling():
         assert [double(torch.ones(size)).sum() for size in range(2, 14)] == list(range(4, 28, 2))
+
+
+def test_only_the_compilers_advice_on_tf32_is_kept_from_the_user(recwarn):
+    with capture._compiling():
+        warnings.warn("TensorFloat32 tensor cores for float32 matrix multiplication available", stacklevel=1)
+        warnings.warn("Anything else", stacklevel=1)
+    assert [str(caught.message) for caught in recwarn if caught.category is UserWarning] == ["Anything else"]
 
 
 @pytest.mark.parametrize(("version", "registers"), [("2.13.0", True), ("2.14.1", False)])
