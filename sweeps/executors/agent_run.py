@@ -99,6 +99,8 @@ def _conditions(record: RunRecord, device: torch.device, threads: int, options: 
         conditions["versions"][package] = metadata.version(package)
     if device.type == "cuda":
         conditions |= {"tf32": options.tf32, "deterministic": options.deterministic, "eager": options.eager}
+    else:
+        conditions["rounding"] = provenance.cpu_rounding()
     if record.has_pixels and "mujoco" in sys.modules:
         conditions["renderer"] = rendering.renderer()
         if device.type == "cuda" and rendering.is_software():

@@ -4,6 +4,7 @@ import json
 import platform
 import subprocess
 from datetime import UTC, datetime
+from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,18 @@ def describe(device: str, threads: int, commit: str | None) -> dict[str, Any]:
         "device": device,
         "threads": threads,
     }
+
+
+def cpu_rounding() -> str:
+    """Returns a digest of a fixed calculation, which changes with the kernels that BLAS and torch have chosen.
+
+    The processor's name does not tell that, since a cloud calls several generations just "AMD EPYC".
+    """
+    import torch
+
+    matrix = torch.rand(256, 1024, generator=torch.Generator().manual_seed(0)) - 0.5
+    result = (matrix @ matrix.T).softmax(dim=1)
+    return sha256(result.numpy().tobytes()).hexdigest()[:8]
 
 
 def now() -> str:

@@ -147,6 +147,24 @@ def test_a_run_resumes_with_the_threads_that_it_had(cli):
     assert [(one["from_step"], one["threads"]) for one in WALKER.record().segments] == [(0, 2), (40, 1)]
 
 
+@pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86's vector kernels")
+@pytest.mark.parametrize("slower_kernels", [{}, {"MKL_CBWR": "COMPATIBLE"}, {"ATEN_CPU_CAPABILITY": "default"}])
+def test_a_run_warns_only_if_it_resumes_with_other_rounding(cli, slower_kernels):
+    cli("train toys:Walker --steps 20")
+    _, err = start("train", "toys:Walker", "--steps", "40", env=environment() | slower_kernels).communicate()
+    assert ("resumed with other rounding" in err) == bool(slower_kernels)
+    assert [one["from_step"] for one in WALKER.record().segments] == ([0, 20] if slower_kernels else [0])
+
+
+def test_a_run_that_recorded_no_rounding_resumes_without_a_warning(cli):
+    cli("train toys:Walker --steps 20")
+    record = WALKER.record()
+    del record.segments[0]["rounding"]
+    WALKER.write(record)
+    result = cli("train toys:Walker --steps 40")
+    assert (result.code, "resumed with other" in result.err) == (0, False)
+
+
 @pytest.mark.parametrize("call", [mbbench.train, mbbench.dry_run])
 def test_the_callers_generators_and_logger_are_left_alone(call):
     def draws(between):
