@@ -56,6 +56,8 @@ theme:
   font: false # The pages then load nothing from the network.
   features: [content.code.copy, navigation.sections, navigation.footer]
 
+extra_css: [docs/site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -78,7 +80,9 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_root_full_path: false # Only the names in `mbbench` itself are public.
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
             signature_crossrefs: true
+            unwrap_annotated: true

@@ -1,6 +1,6 @@
 """A MkDocs hook that lays the site out like the repository, so that one relative link works in both.
 
-The pages link to files outside docs/. Images are copied into the site, and any other file becomes a page of its own.
+The pages link to files outside docs/. Images and styles are copied, and any other file becomes a page of its own.
 """
 
 import re
@@ -11,7 +11,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 
 ROOT = Path(__file__).resolve().parents[2]
-IMAGE_SUFFIXES = (".png", ".webp")
+COPIED_SUFFIXES = (".png", ".webp", ".css")
 RELATIVE_LINK = re.compile(r'(?:\]\(|<img src=")(?!https?:)(?P<path>[^)"#]+)')
 
 
@@ -24,7 +24,7 @@ def pages() -> list[Path]:
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     """Replaces the contents of docs/ with the manual's pages and the files that they link to."""
     site = [file for file in files if file.src_dir != config.docs_dir]  # These are the theme's files.
-    paths = set(pages())
+    paths = {*pages(), *(ROOT / stylesheet for stylesheet in config.extra_css)}
     for page in pages():
         paths.update((page.parent / link).resolve() for link in RELATIVE_LINK.findall(page.read_text()))
     for path in sorted(paths):
@@ -48,4 +48,4 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
 
 
 def needs_listing(name: str) -> bool:
-    return not name.endswith((".md", *IMAGE_SUFFIXES))
+    return not name.endswith((".md", *COPIED_SUFFIXES))
