@@ -51,7 +51,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class _Sample:
-    """One algorithm's normalised scores, with an array for each task. Lost seeds are scored as random play."""
+    """One algorithm's normalised scores, with an array for each task. Lost seeds are padded with random play."""
 
     scores: bootstrap.Scores
     complete: Sequence[Array]
@@ -222,7 +222,7 @@ def _explain_missing_seeds(tasks: Sequence[TaskScores]) -> list[str]:
     sentences = []
     if lost:
         seeds = count(lost, "lost seed")
-        sentences.append(f"{seeds} scored as random play, and the intervals also hold the result without.")
+        sentences.append(f"{seeds} padded with random play, and the intervals also hold the result without.")
     if left_out:
         sentences.append(f"Left out by name: {listed(left_out)}.")
     return sentences

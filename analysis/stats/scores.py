@@ -179,7 +179,7 @@ def _row(task: TaskScores, algo: str, seeds: int, estimates: Mapping[str, Estima
 
 
 def _seed_estimates(task: TaskScores, algo: str) -> dict[str, Estimate]:
-    """Counts the lost seeds as random play, and widens each interval to also hold the one without them."""
+    """Pads the lost seeds with random play, and widens each interval to also hold the one without them."""
     with_lost = seed_statistics(task.scores[algo])
     without_lost = seed_statistics(task.scores[algo][task.complete[algo]])
     estimates = {name: Estimate(*widened(with_lost[name], without_lost[name])) for name in STATISTICS}
@@ -230,7 +230,7 @@ def _note_on_seeds(task: TaskScores, algo: str) -> str:
     if complete.all():
         return seed_fates(task.runs[algo], task.used[algo])
     complete_runs = [run for run, is_complete in zip(task.used[algo], complete, strict=True) if is_complete]
-    note = seed_fates(task.runs[algo], complete_runs, "scored as random play")
+    note = seed_fates(task.runs[algo], complete_runs, "padded with random play")
     if complete_runs:
         note += f"; without those the mean is {task.scores[algo][complete].mean():.5g}"
     return note

@@ -69,7 +69,7 @@ def _side(task: TaskScores, algo: str) -> _Side:
 
 
 def _answer(pairs: Sequence[_Pair], comparisons: int) -> dict[str, object]:
-    """Lost seeds count as random play or are left out, on each side in turn, and an answer must hold every way."""
+    """Lost seeds are padded or left out, on each side in turn, and an answer must hold every way."""
     bounds = []
     for method_with_lost, baseline_with_lost in product((True, False), repeat=2):
         means = [(pair.method.mean(method_with_lost), pair.baseline.mean(baseline_with_lost)) for pair in pairs]

@@ -50,7 +50,7 @@ def overall(evidence: Sequence[Evidence], margin: float) -> tuple[Verdict, str]:
         at_worst = [task.at_worst for task in tasks]
         if not (all(at_worst) and rule.passes(pooled(at_worst))):
             lossy = _names([task for task in tasks if task.lost])
-            return "inconclusive", f"{reason} But they do not with the lost seeds of {lossy} scored as random play."
+            return "inconclusive", f"{reason} But they do not with the lost seeds of {lossy} padded with random play."
     if untested := [task for task in evidence if task.obstacle]:
         reason += f" Not tested: {_names(untested)}."
     return verdict, reason

@@ -26,7 +26,7 @@ class Statistic:
     upper_bound: float | None
     """Of ours − target, one-sided at the stricter level."""
     ratio_at_worst: float | None = None
-    """With the lost seeds scored as random play, where there are any."""
+    """With the lost seeds padded with random play, where there are any."""
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ def _reason(evidence: Evidence, verdict: Verdict, margin: float, tasks: int) -> 
     """Returns the reason for a verdict, and how many seeds would decide an open case."""
     share = f"{1 - margin:.0%} of the reference's gain over random play"
     if verdict == "reproduced":
-        even = ", even with the lost seeds scored as random play" if evidence.lost else ""
+        even = ", even with the lost seeds padded with random play" if evidence.lost else ""
         return f"The runs reach more than {share}{even}.", None
     if verdict == "falls-short":
         return f"The runs reach less than {share}.", None
@@ -112,7 +112,7 @@ def _reason(evidence: Evidence, verdict: Verdict, margin: float, tasks: int) -> 
         side = "below" if evidence.ruled_out == "falls-short" else "above"
         return f"The runs lie {side} {share}, but that may be because they are {ours}. Log {theirs}.", None
     if evidence.lost and not _passes_at_worst(evidence, margin):
-        return f"With the lost seeds scored as random play, the runs do not pass. {_what_to_finish(evidence)}", None
+        return f"With the lost seeds padded with random play, the runs do not pass. {_what_to_finish(evidence)}", None
     held_back = reservation(evidence, margin)
     if held_back and (plain == "reproduced" or open_doubts(evidence, margin)):
         return held_back, None

@@ -58,7 +58,7 @@ def findings(task: TaskVerdict) -> list[str]:
         found.append(f"Lost: {listed(f'seed {listed(seeds)} ({gaps})' for gaps, seeds in groups)}.")
     if task.statistics and task.statistics[0].ratio_at_worst is not None:
         whole, final = (f"{one.ratio_at_worst:z.2f}" for one in task.statistics)
-        found.append(f"With the lost seeds scored as random play, the ratios are {whole} and {final}.")
+        found.append(f"With the lost seeds padded with random play, the ratios are {whole} and {final}.")
     if task.below_margin:
         start, end = map(short, task.below_margin)
         found.append(f"The curves part at step {start}: the runs' mean is below the target from there to step {end}.")

@@ -52,8 +52,8 @@ def test_the_score_is_the_mean_of_the_last_fifth_of_the_shared_steps(write_run, 
     ]
     assert table.loc["sac", "iqm"] == 90
     assert table["note"].tolist() == [
-        "1 failed and scored as random play; without those the mean is 901",
-        "1 failed and scored as random play",
+        "1 failed and padded with random play; without those the mean is 901",
+        "1 failed and padded with random play",
         "goes on to step 20k, with a mean of 180 over its last 20%",
     ]
 
@@ -200,7 +200,7 @@ def test_lost_seeds_neither_flatter_an_algorithm_nor_its_rival(learner):
     aggregate = comparison.tables["aggregate"].set_index("algo").loc["fragile"]
     assert aggregate["mean"] < 0.3 < 0.9 < aggregate["mean_high"]
     assert not comparison.tables["improvement"].loc[0, "low"] > 0.5
-    assert "14 lost seeds scored as random play" in comparison.normalisation
+    assert "14 lost seeds padded with random play" in comparison.normalisation
     assert comparison.learning_curves().axes[0].texts[0].get_text() == "7 incomplete seeds not in the mean"
 
 

@@ -9,7 +9,9 @@ def test_every_kind_of_run_is_counted(write_run, tmp_path):
     folders.append(write_run([], task="InvertedPendulum", seed=4, state="queued", steps=5000))
     folders.append(write_run([], task="Reacher", algo="sac", state="failed", steps=5000))
     printed = summarise(folders, tmp_path / "out")
-    fates = "1 failed and scored as random play, 1 unfinished and scored as random play; without those the mean is 1000"
+    fates = (
+        "1 failed and padded with random play, 1 unfinished and padded with random play; without those the mean is 1000"
+    )
     assert fates in " ".join(printed.split())
     assert "sac on Reacher: 1 failed and left out" in printed
     assert next((tmp_path / "out").glob("*.png")).read_bytes().startswith(b"\x89PNG")

@@ -120,6 +120,9 @@ def test_one_lost_seed_does_not_keep_a_clearly_sound_port_from_passing():
     ours = made_up(0)
     (task,) = judged(ours[(ours["seed"] > 0) | (ours["env_step"] < 0.96 * END)], made_up(10)).tasks
     assert (task.verdict, list(task.lost), task.seeds) == ("reproduced", ["0"], 9)
+    # Only the missing steps count as random play, so the reason must not claim that the whole seed does.
+    assert task.reason.endswith("even with the lost seeds padded with random play.")
+    assert task.statistics[0].ratio_at_worst > 0.95 * task.statistics[0].ratio
 
 
 @few_examples
