@@ -83,7 +83,7 @@ _PUBLISHED: dict[str, tuple[int, dict[str, Any]]] = {
 }
 _QUICK_MODEL = {"members": 5, "elites": 3, "model_width": 64, "model_lr": 3e-3, "model_max_passes": 25}
 
-_TYPICAL_PASSES = 10  # forecasts assume this many; a fit takes at least 7
+_TYPICAL_PASSES = 20  # Forecasts assume this many. The runs in results/mbpo-locomotion take about as many.
 
 
 class MBPO(SAC):

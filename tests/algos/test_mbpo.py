@@ -1,13 +1,14 @@
 import gc
 import math
 
+import pandas as pd
 import pytest
 import torch
 
 from mbbench.algos.common.replay import Batch
 from mbbench.algos.mbpo import MBPOConfig
 
-from helpers import agent_for, play, record_for
+from helpers import ROOT, agent_for, play, record_for
 
 COLUMNS = (
     "epoch_length updates_per_step target_entropy refit_every retain_epochs rollout_schedule model_width random_steps"
@@ -140,3 +141,18 @@ def test_learned_rule_invents_no_termination():
     play(agent, env, 40)
     assert "termination_classifier" in agent.weights()
     assert not agent.model_replay.rows[:, -1].any()
+
+
+def test_the_forecast_assumes_as_many_passes_as_the_recorded_runs_took(monkeypatch):
+    def seconds_of_fits(max_passes):
+        agent, _ = agent_for("mbpo", "Hopper", model_max_passes=max_passes)
+        monkeypatch.setattr(type(agent.context), "seconds_per_call", lambda *_: 0.0)
+        monkeypatch.setattr(agent.trainer, "seconds_per_example", lambda: 1.0)
+        return agent.forecast(1000).seconds
+
+    files = (ROOT / "results" / "mbpo-locomotion").glob("mbpo/*/seed-*/metrics.csv")
+    fits = pd.concat(pd.read_csv(file) for file in files).dropna(subset="model_passes")
+    # A pass takes time in proportion to the data so far.
+    recorded = (fits.model_passes * fits.env_step).sum() / fits.env_step.sum()
+    assumed = seconds_of_fits(max_passes=0) / seconds_of_fits(max_passes=1)
+    assert assumed == pytest.approx(recorded, rel=0.25)
