@@ -106,6 +106,7 @@ def _with_obstacle(evidence: Evidence) -> Evidence:
     matching = evidence.matching
     ours = evidence.runs[0].protocol.obs
     theirs = evidence.reference.all[0].protocol.obs
+    few_seeds = _too_few_reference_seeds(evidence)
     blocks_a_pass = True
     if ours and theirs and ours != theirs:
         obstacle = f"The runs learn from {ours} and the reference from {theirs}, which is another problem."
@@ -118,17 +119,24 @@ def _with_obstacle(evidence: Evidence) -> Evidence:
         obstacle = "The reference's settings are not known, so it is only shown, and never decides a verdict."
         blocks_a_pass = False
     elif not has_left_random(evidence):
-        obstacle = "The reference has not clearly left random play in these steps."
+        # Two seeds can seldom show a significant gain, however large it is.
+        obstacle = few_seeds or "The reference has not clearly left random play in these steps."
         blocks_a_pass = evidence.coverage < 1  # or cutting a hard task short would take it out of the overall verdict
-    elif evidence.reference.runs and len(matching.reference) < FEWEST_SEEDS:
-        seeds = count(len(matching.reference), "seed")
-        obstacle = f"The reference has {seeds} here, and fewer than {FEWEST_SEEDS} never decide."
+    elif few_seeds:
+        obstacle = few_seeds
         blocks_a_pass = False
     elif len(matching.ours) < FEWEST_SEEDS:
         obstacle = f"{count(len(matching.ours), 'seed')} could be used, and fewer than {FEWEST_SEEDS} never decide."
     else:
         return evidence
     return replace(evidence, obstacle=obstacle, blocks_a_pass=blocks_a_pass)
+
+
+def _too_few_reference_seeds(evidence: Evidence) -> str | None:
+    seeds = len(evidence.matching.reference)
+    if evidence.reference.runs and seeds < FEWEST_SEEDS:
+        return f"The reference has {count(seeds, 'seed')} here, and fewer than {FEWEST_SEEDS} never decide."
+    return None
 
 
 def _may_decide(reference: Curves) -> bool:

@@ -77,6 +77,12 @@ def test_fewer_than_three_seeds_never_decide(check, ours, theirs):
     assert "fewer than 3" in task.reason
 
 
+def test_a_reference_of_two_distant_seeds_is_not_said_to_be_at_random_play(check):
+    task = check(TIGHT, np.array([500, 1500]))
+    assert task.verdict == "inconclusive"
+    assert task.reason == "The reference has 2 seeds here, and fewer than 3 never decide."
+
+
 def test_as_many_seeds_as_it_asks_for_do_decide(check):
     def with_seeds(count):
         spread = np.linspace(-1, 1, count)
